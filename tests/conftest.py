@@ -1,0 +1,61 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+import uvloop
+from hypothesis import HealthCheck, settings
+
+from tests.support import mesos
+
+settings.register_profile(
+    "quick", derandomize=True, max_examples=50, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("quick")
+
+
+def pytest_asyncio_loop_factories():
+    return {"uvloop": uvloop.new_event_loop}
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects by mark
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "needs_mesos" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.mesos)
+        if item.get_closest_marker("mesos") and not mesos.installed():
+            item.add_marker(pytest.mark.skip(reason="real Mesos is not installed: run `make mesos`"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_skip_in_ci((yield))
+
+
+def _fail_skip_in_ci(report):
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"no test may be skipped in CI. {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def needs_mesos():
+    """A fixture that starts real Mesos asks for this one, which gives its tests the `mesos` mark."""
+
+
+@pytest.fixture
+def start_node(needs_mesos):
+    """Start a Master, Agent or ZooKeeper until the test ends: `master = start_node(Master(tmp_path))`."""
+    with ExitStack() as stack:
+        yield stack.enter_context
+
+
+@pytest.fixture
+def start_mesos(start_node):
+    """Start a cluster until the test ends: `start_mesos(2, "--attributes=rack:r{i}")`."""
+    return lambda agents=2, *flags, env=None: start_node(mesos.RealMesos(agents, *flags, env=env))

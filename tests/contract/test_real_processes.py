@@ -1,0 +1,22 @@
+"""The helpers that start real Mesos do what other tests rely on."""
+
+from tests.support.mesos import Agent, Master, ZooKeeper
+from tests.support.polling import eventually
+
+
+def active_hostnames(master):
+    agents = master.operator("GET_AGENTS").get("agents", []) if master.leading() else []
+    return [agent["agent_info"]["hostname"] for agent in agents if agent["active"]]
+
+
+async def test_an_agent_finds_a_restarted_master_through_zookeeper(start_node, tmp_path):
+    zookeeper = start_node(ZooKeeper(tmp_path))
+    master = start_node(Master(tmp_path, zookeeper=zookeeper))
+    agent = start_node(Agent(tmp_path, zookeeper, index=7))
+    assert await eventually(lambda: active_hostnames(master)) == ["agent-7"]
+    agent.pause()
+    master.restart()
+    await eventually(master.leading)
+    assert active_hostnames(master) == []
+    agent.resume()
+    assert await eventually(lambda: active_hostnames(master)) == ["agent-7"]
