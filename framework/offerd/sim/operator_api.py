@@ -1,0 +1,161 @@
+"""The operator API: reads and maintenance."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from .allocator import Allocator
+from .operations import Operations
+from .resources import Json, Resources
+from .state import LOOPBACK, Agent, Cluster, Executor, Offer, Refused, Task
+from .tasks import TERMINAL, Tasks
+
+CAPABILITIES = (
+    "MULTI_ROLE",
+    "HIERARCHICAL_ROLE",
+    "RESERVATION_REFINEMENT",
+    "RESOURCE_PROVIDER",
+    "AGENT_OPERATION_FEEDBACK",
+)
+
+Machine = tuple[str, str]  # hostname and ip
+
+
+class OperatorApi:
+    def __init__(self, cluster: Cluster, allocator: Allocator, tasks: Tasks, operations: Operations) -> None:
+        self._cluster, self._allocator, self._tasks, self._operations = cluster, allocator, tasks, operations
+        self._schedule: dict[Machine, tuple[Json, Json]] = {}  # its MachineID, and the window that lists it
+        self._down: set[Machine] = set()
+        self._agents: dict[Machine, list[Agent]] = defaultdict(list)
+        for agent in cluster.machines:
+            self._agents[agent.spec.hostname.lower(), LOOPBACK].append(agent)
+
+    def call(self, call: Json) -> Json | None:
+        match action := call["type"]:
+            case "GET_AGENTS":
+                agents = [self._describe(agent) for agent in self._cluster.agents.values() if agent.reachable]
+                body: Json = {"agents": agents, "recovered_agents": []}
+            case "GET_MASTER":
+                started = self._cluster.started
+                body = {"master_info": self._cluster.master_info(), "start_time": started, "elected_time": started}
+            case "GET_QUOTA":
+                body = {"status": {}}
+            case "GET_MAINTENANCE_SCHEDULE":
+                body = {"schedule": _present(windows=self._windows())}
+            case "GET_MAINTENANCE_STATUS":
+                body = {"status": self._status()}
+            case "UPDATE_MAINTENANCE_SCHEDULE":
+                self._reschedule(call[action.lower()]["schedule"].get("windows", []))
+                return None
+            case "START_MAINTENANCE" | "STOP_MAINTENANCE":
+                self._switch(call[action.lower()]["machines"], down=action == "START_MAINTENANCE")
+                return None
+            case _:
+                raise Refused(501, f"The simulated master does not support {action}")
+        return {"type": action, action.lower(): body}
+
+    def _describe(self, agent: Agent) -> Json:
+        running = [task for task in agent.tasks if task.state not in TERMINAL]
+        info = {"id": {"value": agent.id}, "hostname": agent.spec.hostname, "port": self._cluster.port}
+        configured = agent.configured.only(lambda kind: not kind.revocable)
+        return {
+            "agent_info": info | _present(resources=configured.to_json(), attributes=agent.attributes),
+            "active": True,
+            "deactivated": False,
+            "version": "1.11.0",
+            "pid": f"slave({agent.number})@{LOOPBACK}:{self._cluster.port}",
+            "registered_time": {"nanoseconds": int(self._cluster.started * 1e9)},
+            "capabilities": [{"type": name} for name in CAPABILITIES],
+        } | _present(
+            total_resources=_in_both_formats(agent.total.to_json()),
+            allocated_resources=_summed([*running, *agent.executors.values()]),
+            offered_resources=_summed(agent.offers.values()),
+        )
+
+    def _windows(self) -> list[Json]:
+        windows: dict[int, Json] = {}
+        for machine_id, window in self._schedule.values():
+            windows.setdefault(id(window), window | {"machine_ids": []})["machine_ids"].append(machine_id)
+        return list(windows.values())
+
+    def _status(self) -> Json:
+        draining, down = [], []
+        for machine, (machine_id, _) in self._schedule.items():
+            if machine in self._down:
+                down.append(machine_id)
+                continue
+            asked = [inverse for agent in self._agents[machine] for inverse in agent.inverse_offers.values()]
+            draining.append({"id": machine_id} | _present(statuses=[one.status for one in asked if one.status]))
+        return _present(draining_machines=draining, down_machines=down)
+
+    def _reschedule(self, windows: list[Json]) -> None:
+        listed = [(machine_id, window) for window in windows for machine_id in window["machine_ids"]]
+        schedule = {_machine(machine_id): (machine_id, window) for machine_id, window in listed}
+        unavailability = {machine: window["unavailability"] for machine, (_, window) in schedule.items()}
+        if len(schedule) < len(listed):
+            raise Refused(400, "A machine appears more than once in the schedule")
+        if self._down - schedule.keys():
+            raise Refused(400, "A machine that is down cannot be removed from the schedule")
+        for machine in self._schedule | schedule:
+            for agent in self._agents[machine]:
+                agent.unavailability = unavailability.get(machine)
+                self._allocator.rescind_all(agent)
+        self._schedule = schedule
+
+    def _switch(self, machine_ids: list[Json], *, down: bool) -> None:
+        machines = list(dict.fromkeys(map(_machine, machine_ids)))
+        for machine in machines:
+            if machine not in self._schedule:
+                raise Refused(400, f"Machine '{machine[0]}' is not part of a maintenance schedule")
+            if (machine in self._down) == down:
+                raise Refused(400, f"Machine '{machine[0]}' is not in {'DRAINING' if down else 'DOWN'} mode")
+        for machine in machines:
+            self._down ^= {machine}
+            if not down:
+                del self._schedule[machine]
+            for agent in self._agents[machine]:
+                (self._shut_down if down else self._replace)(agent)
+
+    def _shut_down(self, agent: Agent) -> None:
+        agent.down = True
+        del self._cluster.agents[agent.id]
+        self._allocator.rescind_all(agent)
+        self._tasks.agent_removed(agent)
+        for framework in self._cluster.frameworks.values():
+            self._operations.forget(framework, agent)
+
+    def _replace(self, agent: Agent) -> None:
+        """Start the agent again, as its operator would. It keeps its reservations but not its id."""
+        agent.id = f"{self._cluster.new_id()}-S{agent.number - 1}"
+        agent.down, agent.reachable, agent.unavailability = False, True, None
+        self._cluster.agents[agent.id] = agent
+        self._allocator.touch(agent)
+
+
+def _machine(machine_id: Json) -> Machine:
+    return machine_id.get("hostname", "").lower(), machine_id.get("ip", "")
+
+
+def _present(**fields: Any) -> Json:
+    """Mesos leaves empty lists out."""
+    return {name: value for name, value in fields.items() if value}
+
+
+def _summed(holders: Iterable[Task | Executor | Offer]) -> list[Json]:
+    by_role: dict[str, Resources] = defaultdict(Resources)
+    for holder in holders:
+        by_role[holder.role] += holder.resources
+    return _in_both_formats([entry for role, held in by_role.items() for entry in held.to_json(role)])
+
+
+def _in_both_formats(entries: list[Json]) -> list[Json]:
+    """Add the older `role` and `reservation`, which can describe a stack of at most one."""
+    for entry in entries:
+        match entry.get("reservations", []):
+            case []:
+                entry["role"] = "*"
+            case [only]:
+                entry["role"] = only["role"]
+                if only["type"] == "DYNAMIC":
+                    entry["reservation"] = {key: only[key] for key in ("principal", "labels") if key in only}
+    return entries

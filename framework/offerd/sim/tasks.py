@@ -1,0 +1,180 @@
+"""A task's life after its launch: updates, kills, reconciliation and the loss of its agent."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from .allocator import Allocator
+from .resources import Json, Kind
+from .state import Agent, Cluster, Executor, Framework, Task
+
+TERMINAL = {"TASK_FINISHED", "TASK_FAILED", "TASK_KILLED", "TASK_LOST"}
+NEED_PARTITION_AWARENESS = {"TASK_DROPPED", "TASK_UNREACHABLE", "TASK_GONE", "TASK_UNKNOWN"}
+DEFAULT_GRACE = 3.0
+
+Report = Callable[[str, Json], None]  # a state, and more fields for its TaskStatus
+
+
+class Runner(Protocol):
+    """What the agents run tasks with."""
+
+    def start(self, task: Task, report: Report) -> None:
+        """Run the task, and report each state up to a terminal one."""
+
+    def kill(self, task: Task, grace: float) -> None:
+        """End the task within `grace` seconds. May be called again, to shorten that."""
+
+    def erase(self, agent: Agent, volume: Kind) -> None:
+        """Delete a persistent volume's data."""
+
+
+def grace_seconds(*holders: Json) -> float:
+    """The grace period of the first of `holders` that has a kill policy."""
+    for holder in holders:
+        if period := holder.get("kill_policy", {}).get("grace_period"):
+            return int(period["nanoseconds"]) / 1e9
+    return DEFAULT_GRACE
+
+
+class Tasks:
+    def __init__(self, cluster: Cluster, allocator: Allocator, runner: Runner) -> None:
+        self._cluster = cluster
+        self._allocator = allocator
+        self._runner = runner
+
+    def start(self, task: Task) -> None:
+        task.framework.tasks[task.id] = task
+        task.agent.tasks[task] = None
+        if executor := task.executor:
+            task.agent.executors[task.framework, task.executor_id] = executor
+            task.framework.executors[executor] = executor.tasks[task] = None
+        self._runner.start(task, lambda state, fields: self._report(task, state, fields))
+
+    def tell(self, framework: Framework, about: Json, state: str, reason: str, message: str) -> None:
+        """Send an update of the master's own, which has no uuid and is never repeated."""
+        if state in NEED_PARTITION_AWARENESS and not framework.can("PARTITION_AWARE"):
+            state = "TASK_LOST"
+        status: Json = {key: about[key] for key in ("task_id", "agent_id", "executor_id", "healthy") if key in about}
+        status |= {"state": state, "source": "SOURCE_MASTER", "reason": reason, "message": message}
+        framework.send("UPDATE", {"status": status | {"timestamp": self._cluster.clock.time()}})
+
+    def acknowledge(self, framework: Framework, body: Json) -> None:
+        agent_id, token = body["agent_id"]["value"], body["uuid"]
+        if task := framework.tasks.get(body["task_id"]["value"]):
+            task.updates.acknowledge(agent_id, token)
+            if task.state in TERMINAL and not task.updates.pending:
+                self._forget(task)
+
+    def kill(self, framework: Framework, body: Json) -> None:
+        task = framework.tasks.get(body["task_id"]["value"])
+        if task is None or not task.agent.reachable:
+            self.reconcile(framework, {"tasks": [body]})
+        elif "agent_id" not in body or body["agent_id"]["value"] == task.agent.id:
+            self._kill(task, grace_seconds(body, task.info))
+
+    def shutdown(self, framework: Framework, body: Json) -> None:
+        agent, executor_id = self._cluster.agents.get(body["agent_id"]["value"]), body["executor_id"]["value"]
+        if agent is None or not agent.reachable:
+            return
+        if executor := agent.executors.get((framework, executor_id)):
+            executor.stopping = True
+            for task in list(executor.tasks):
+                self._kill(task, grace_seconds(task.info))
+            self._exit_if_done(executor)
+        elif (command := framework.tasks.get(executor_id)) and command.agent is agent and not command.executor:
+            self._kill(command, grace_seconds(command.info))
+
+    def reconcile(self, framework: Framework, body: Json) -> None:
+        for asked in body.get("tasks") or [task.info for task in framework.tasks.values() if task.agent.reachable]:
+            task = framework.tasks.get(asked["task_id"]["value"])
+            if task and task.agent.reachable:
+                about = task.updates.forwarded or task.info
+                state, message = about.get("state", "TASK_STAGING"), "Latest task state"
+            else:
+                about, agent = asked, self._cluster.agents.get(asked.get("agent_id", {}).get("value"))
+                state = "TASK_UNKNOWN" if agent is None else "TASK_GONE" if agent.reachable else "TASK_UNREACHABLE"
+                message = "Task is unreachable" if state == "TASK_UNREACHABLE" else "Task is unknown"
+            self.tell(framework, about, state, "REASON_RECONCILIATION", f"Reconciliation: {message}")
+
+    def agent_unreachable(self, agent: Agent) -> None:
+        message = f"Agent {agent.spec.hostname} is unreachable: health check timed out"
+        for task in agent.tasks:
+            self.tell(task.framework, task.info, "TASK_UNREACHABLE", "REASON_AGENT_REMOVED", message)
+        self._announce_loss(agent)
+
+    def agent_returned(self, agent: Agent) -> None:
+        for task in agent.tasks:
+            self.tell(task.framework, task.info, task.state, "REASON_AGENT_REREGISTERED", "Unreachable agent returned")
+            task.updates.send()
+
+    def agent_removed(self, agent: Agent) -> None:
+        message = f"Agent {agent.spec.hostname} removed: Operator initiated 'Machine DOWN'"
+        for task in list(agent.tasks):
+            self.tell(task.framework, task.info, "TASK_LOST", "REASON_AGENT_REMOVED", message)
+            self._abandon(task)
+        for executor in list(agent.executors.values()):
+            self._remove_executor(executor)
+        self._announce_loss(agent)
+
+    def framework_removed(self, framework: Framework) -> None:
+        for task in list(framework.tasks.values()):
+            self._abandon(task)
+        for executor in list(framework.executors):
+            self._remove_executor(executor)
+
+    def _report(self, task: Task, state: str, fields: Json) -> None:
+        if task.state in TERMINAL or (state == "TASK_KILLING" and not task.framework.can("TASK_KILLING_STATE")):
+            return
+        task.state = state
+        status = {
+            "task_id": {"value": task.id},
+            "agent_id": {"value": task.agent.id},
+            "executor_id": {"value": task.executor_id},
+            "state": state,
+            "source": "SOURCE_EXECUTOR",
+            "timestamp": self._cluster.clock.time(),
+            "uuid": self._cluster.new_token(),
+        }
+        task.updates.push(status | fields)
+        if state in TERMINAL:
+            self._release(task)
+            if task.executor:
+                self._exit_if_done(task.executor)
+
+    def _kill(self, task: Task, grace: float) -> None:
+        if task.state not in TERMINAL:
+            if not task.killing:
+                task.killing = True
+                self._report(task, "TASK_KILLING", {})
+            self._runner.kill(task, grace)
+
+    def _abandon(self, task: Task) -> None:
+        """Kill a task that no framework will hear of again."""
+        if task.state not in TERMINAL:
+            task.state = "TASK_LOST"
+            self._runner.kill(task, grace_seconds(task.info))
+            self._release(task)
+        task.updates.abandon()
+        self._forget(task)
+
+    def _release(self, task: Task) -> None:
+        self._allocator.recover(task.agent, task.resources)
+        if task.executor:
+            del task.executor.tasks[task]
+
+    def _forget(self, task: Task) -> None:
+        del task.framework.tasks[task.id], task.agent.tasks[task]
+
+    def _exit_if_done(self, executor: Executor) -> None:
+        if executor.stopping and not executor.tasks and executor in executor.framework.executors:
+            self._remove_executor(executor)
+            failure = {"agent_id": {"value": executor.agent.id}, "executor_id": executor.info["executor_id"]}
+            executor.framework.send("FAILURE", failure | {"status": 0})
+
+    def _remove_executor(self, executor: Executor) -> None:
+        del executor.framework.executors[executor]
+        del executor.agent.executors[executor.framework, executor.info["executor_id"]["value"]]
+        self._allocator.recover(executor.agent, executor.resources)
+
+    def _announce_loss(self, agent: Agent) -> None:
+        for framework in self._cluster.frameworks.values():
+            framework.send("FAILURE", {"agent_id": {"value": agent.id}})
