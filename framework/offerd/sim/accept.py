@@ -1,12 +1,13 @@
 """ACCEPT: check the offers, then validate and apply each operation in order."""
 
 from .allocator import Allocator, refusal_seconds
+from .health import check_type
 from .operations import CONVERSIONS, Operations, require_id
 from .resources import Invalid, Json, Resources, require
 from .state import Cluster, Executor, Framework, Offer, Outbox, Refused, Task
 from .tasks import Tasks, grace_seconds
 
-HEALTH_CHECKS = ("COMMAND", "HTTP", "TCP")
+HEALTH_CHECKS = ("command", "http", "tcp")
 
 
 class Acceptor:
@@ -124,6 +125,6 @@ def _check_task(left: Offer, info: Json, resources: Resources) -> None:
     if "executor" in info:
         require_id(info["executor"]["executor_id"]["value"], "Executor")
     if (check := info.get("health_check")) is not None:
-        kind = check.get("type")
-        require(kind in HEALTH_CHECKS and kind.lower() in check, "Task uses invalid health check: 'type' or its field")
+        kind = check_type(check)
+        require(kind in HEALTH_CHECKS and kind in check, "Task uses invalid health check: 'type' or its field")
         require(check.get("http", {}).get("path", "/").startswith("/"), "A health check path must start with '/'")

@@ -71,10 +71,11 @@ class Folder:
         if not file.is_relative_to(sandbox) or not file.is_file():
             raise Refused(400, f"'{path}' is not a file in the sandbox")
         size = file.stat().st_size
-        offset = size if offset == -1 else min(offset, size)
+        if offset == -1 or offset >= size:
+            return {"data": "", "offset": max(offset, size)}
         with file.open("rb") as opened:
             opened.seek(offset)
-            data = opened.read(min(size - offset, LONGEST_READ, size if length == -1 else length))
+            data = opened.read(LONGEST_READ if length == -1 else min(length, LONGEST_READ))
         return {"data": data.decode(errors="surrogateescape"), "offset": offset}
 
     def _agent(self, agent: Agent) -> Path:

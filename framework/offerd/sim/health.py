@@ -11,6 +11,11 @@ from .state import LOOPBACK
 RunCommand = Callable[[Json], Awaitable[int]]
 
 
+def check_type(check: Json) -> str:
+    """The field that describes the check. Mesos infers a missing `type` from a lone `command` or `http`."""
+    return str(check.get("type") or "".join(check.keys() & {"command", "http"})).lower()
+
+
 async def health_news(check: Json, run: RunCommand) -> AsyncIterator[bool]:
     """Yield every failure, and a pass when it is news. Ends when the task has failed too often to live."""
     loop = asyncio.get_running_loop()
@@ -33,9 +38,9 @@ async def health_news(check: Json, run: RunCommand) -> AsyncIterator[bool]:
 async def _probe(check: Json, run: RunCommand) -> bool:
     try:
         async with asyncio.timeout(check.get("timeout_seconds", 20) or None):
-            if check["type"] == "COMMAND":
+            if check_type(check) == "command":
                 return await run(check["command"]) == 0
-            if check["type"] == "TCP":
+            if check_type(check) == "tcp":
                 _, writer = await asyncio.open_connection(LOOPBACK, check["tcp"]["port"])
                 writer.close()
                 return True

@@ -55,7 +55,6 @@ class Operations:
                     "operation_id": operation["id"],
                     "state": "OPERATION_FINISHED",
                     "agent_id": {"value": agent.id},
-                    "converted_resources": produced.to_json(left.role),
                     "uuid": {"value": self._cluster.new_token()},
                 }
             )

@@ -96,8 +96,8 @@ class OperatorApi:
             raise Refused(400, "A machine appears more than once in the schedule")
         if self._down - schedule.keys():
             raise Refused(400, "A machine that is down cannot be removed from the schedule")
-        for machine in self._schedule | schedule:
-            for agent in self._agents[machine]:
+        for machine, agents in self._agents.items():  # Mesos rescinds on every agent, listed or not
+            for agent in agents:
                 agent.unavailability = unavailability.get(machine)
                 self._allocator.rescind_all(agent)
         self._schedule = schedule

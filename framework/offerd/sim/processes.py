@@ -106,7 +106,10 @@ class _Run:
         self._sandbox = self._runner.folder.make_sandbox(self._task)
         if self._grace is None:
             self._report("TASK_STARTING", {})
-        self._process = await self._spawn(info["command"])
+        try:
+            self._process = await self._spawn(info["command"])
+        except OSError as error:  # uvloop does not name the file
+            raise OSError(error.errno, error.strerror, error.filename or _argv(info["command"])[0]) from None
         with self._runner.owning(self._process.pid):
             if self._grace is None:
                 self._report("TASK_RUNNING", {})
@@ -128,12 +131,10 @@ class _Run:
             "MESOS_EXECUTOR_ID": task.executor_id,
             "MESOS_SLAVE_ID": task.agent.id,
         }
-        shell = command.get("shell", True)
-        argv = ["/bin/sh", "-c", command["value"]] if shell else [command["value"], *command.get("arguments", [])[1:]]
         has_volume = any(kind.volume for kind in task.resources.amounts)
         with (self._sandbox / "stdout").open("ab") as stdout, (self._sandbox / "stderr").open("ab") as stderr:
             return await asyncio.create_subprocess_exec(
-                *argv,
+                *_argv(command),
                 cwd=self._sandbox if has_volume else self._runner.cwd or self._sandbox,
                 env=environment,
                 stdin=subprocess.DEVNULL,
@@ -158,6 +159,12 @@ class _Run:
         self._task.killing = True
         self._report("TASK_KILLING", {})
         self.kill(grace_seconds(self._task.info))
+
+
+def _argv(command: Json) -> list[str]:
+    if command.get("shell", True):
+        return ["/bin/sh", "-c", command["value"]]
+    return [command["value"], *command.get("arguments", [])[1:]]
 
 
 def _variables(command: Json) -> dict[str, str]:
