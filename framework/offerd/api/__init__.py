@@ -1,0 +1,1 @@
+"""HTTP: the server, its schema and the async client, all derived from the operations."""

@@ -1,0 +1,1 @@
+"""The client of the Mesos master's HTTP scheduler and operator APIs."""

@@ -1,0 +1,1 @@
+"""Plain values: quantities, Mesos messages, filters, tasks, replies and errors."""

@@ -1,0 +1,1 @@
+"""Keyed records, written in batches."""

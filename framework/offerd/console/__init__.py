@@ -1,0 +1,1 @@
+"""The console: aiomonitor, attached to the live daemon."""

@@ -1,0 +1,120 @@
+"""The daemon's working parts, with the store, transport, clock and randomness given from outside."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from offerd.config import Config
+from offerd.hosts.backend import Backend
+from offerd.hosts.service import Hosts
+from offerd.mesos.operator import Operator
+from offerd.mesos.session import Session
+from offerd.mesos.transport import Transport
+from offerd.model.errors import OfferdError
+from offerd.pool.actor import PoolActor
+from offerd.pool.pool import Pool
+from offerd.store.base import Store
+from offerd.store.journal import Journal
+
+log = logging.getLogger(__name__)
+LEAVE_SECONDS = 3
+
+
+def loop_clock() -> Callable[[], float]:
+    """Seconds since 1970, which never step back when the system's clock is set."""
+    loop = asyncio.get_running_loop()
+    offset = time.time() - loop.time()
+    return lambda: loop.time() + offset
+
+
+class Tasks:
+    """Named tasks that end with the `async with`. Unlike a TaskGroup, it lets the body's exception through as it is."""
+
+    def __init__(self, failed: asyncio.Event) -> None:
+        self._failed = failed
+        self._tasks: list[asyncio.Task[None]] = []
+
+    def start(self, name: str, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(coroutine, name=name)
+        task.add_done_callback(self._report)
+        self._tasks.append(task)
+        return task
+
+    def _report(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            log.critical("%s has failed", task.get_name(), exc_info=error)
+            self._failed.set()
+
+    async def __aenter__(self) -> "Tasks":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for task in self._tasks:
+            task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=LEAVE_SECONDS)
+
+
+class Core:
+    def __init__(
+        self, config: Config, journal: Journal, pool: Pool, transport: Transport, clock: Callable[[], float]
+    ) -> None:
+        self.config = config
+        self.journal = journal
+        self.actor = PoolActor(pool, journal, clock)
+        self.hosts = Hosts(Backend(self.actor, Operator(transport)))
+        self.failed = asyncio.Event()
+        """One of the daemon's own tasks has died, so the process should end."""
+        self._transport = transport
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls,
+        config: Config,
+        store: Store,
+        transport: Transport,
+        clock: Callable[[], float] | None = None,
+        rng: random.Random | None = None,
+    ) -> AsyncIterator["Core"]:
+        """With the stored state loaded and the actor running, but not yet subscribed."""
+        clock, journal = clock or loop_clock(), Journal(store)
+        pool = Pool(config, config.mesos, clock(), rng or random.Random())
+        await pool.restore(journal)
+        core = cls(config, journal, pool, transport, clock)
+        async with Tasks(core.failed) as tasks:
+            tasks.start("store journal", journal.run())
+            tasks.start("pool actor", core.actor.run())
+            try:
+                yield core
+            finally:
+                await _briefly(core.actor.commit(lambda: None))
+
+    @asynccontextmanager
+    async def subscribed(self) -> AsyncIterator[None]:
+        """Stay subscribed. On the way out the offers are declined, and the tasks left running."""
+        actor, backend, context = self.actor, self.hosts.backend, self.actor.pool.context
+        session = Session(self.config.mesos, self._transport, context.framework_id, actor.deliver, context.rng)
+        async with Tasks(self.failed) as tasks:
+            tasks.start("mesos subscription", session.run())
+            tasks.start("agent list poller", backend.follow_agents())
+            tasks.start("agent load poller", backend.follow_loads())
+            try:
+                yield
+            finally:
+                await _briefly(self._leave())
+
+    async def _leave(self) -> None:
+        await self.actor.ask(self.actor.pool.leave)
+        await self.actor.calls_answered()
+
+
+async def _briefly(step: Coroutine[Any, Any, None]) -> None:
+    """Stopping must not hang on a master or a store that has."""
+    with suppress(TimeoutError, OfferdError):
+        async with asyncio.timeout(LEAVE_SECONDS):
+            await step

@@ -1,0 +1,125 @@
+"""What the host service works on, and the polling that keeps the pool informed."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, Field
+
+from offerd.hosts.operation import Operation, Service
+from offerd.mesos.operator import Operator
+from offerd.model.errors import MasterUnavailable
+from offerd.model.filters import Ranker
+from offerd.model.resources import Listing
+from offerd.pool.actor import PoolActor
+from offerd.pool.pool import Pool
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+U = TypeVar("U")
+
+FIRST_LIST_SECONDS = 3
+LOAD_INTERVAL, LOAD_WANTED_FOR, LOAD_POLLERS = 15, 600, 16
+ITEMS_A_TURN = 200
+
+Limit = Annotated[int, Field(ge=1, le=100_000)]
+Milliseconds = Annotated[int, Field(ge=0, le=3_600_000)]
+PAGE = 1000
+
+
+class Backend:
+    def __init__(self, actor: PoolActor, operator: Operator) -> None:
+        self.actor = actor
+        self.operator = operator
+        self.watches: set[str] = set()
+        self.torn_down = asyncio.Event()
+        self._last_problem = ""
+        self.listed = asyncio.Event()
+        """The first attempt to read the agent list is over."""
+
+    async def follow_agents(self) -> None:
+        while True:
+            await self.actor.subscribed.wait()
+            await self.read_agents()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self.actor.pool.context.mesos.agent_list_interval):
+                    await self.actor.unsubscribed.wait()
+
+    async def read_agents(self) -> None:
+        """Without the operator API the pool still works, from offers alone."""
+        actor, pool = self.actor, self.actor.pool
+        asked_at = actor.clock()
+        try:
+            listed: set[str] = set()
+            async for part in self.operator.agents():
+                await actor.ask(pool.roster.update, part, asked_at)
+                listed.update(listing.agent_id for listing in part)
+            await actor.ask(pool.roster.finish, listed, asked_at)
+            asked_at = actor.clock()
+            windows = await self.operator.schedule()
+            down = await self.operator.down_machines() if windows else ()
+            await actor.ask(pool.maintenance.follow_schedule, windows, down, asked_at)
+            await actor.ask(setattr, pool.ledger, "quotas", await self.operator.quotas())
+        except MasterUnavailable as error:
+            if str(error) != self._last_problem:
+                log.warning("cannot read the master's operator API: %s", error)
+            self._last_problem = str(error)
+            await actor.ask(setattr, pool.ledger, "list_problem", str(error))
+        self.listed.set()
+
+    async def follow_loads(self) -> None:
+        """Agents are asked for their metrics only while the load-aware ranker is in use."""
+        actor, pool = self.actor, self.actor.pool
+        while True:
+            await self.listed.wait()
+            is_default = pool.context.settings.offers.ranker is Ranker.LOAD_AWARE
+            if not is_default and pool.matcher.load_wanted_at < actor.clock() - LOAD_WANTED_FOR:
+                await asyncio.sleep(1)
+                continue
+            agents = await actor.ask(pool.cluster.active_agents)
+            listings = [agent.listing for agent in agents if agent.listing]
+            async with asyncio.TaskGroup() as pollers:
+                for number in range(min(LOAD_POLLERS, len(listings))):
+                    pollers.create_task(self._read_loads(listings), name=f"agent load poller {number}")
+            await asyncio.sleep(LOAD_INTERVAL)
+
+    async def _read_loads(self, listings: list[Listing]) -> None:
+        while listings:
+            listing = listings.pop()
+            with suppress(MasterUnavailable):  # a host with no score ranks last
+                if (load := await self.operator.load(listing)) is not None:
+                    self.actor.post(self.actor.pool.roster.set_loads, {listing.agent_id: load})
+
+
+class HostService(Service[Backend]):
+    """The base of each group of operations."""
+
+    @property
+    def _actor(self) -> PoolActor:
+        return self.backend.actor
+
+    @property
+    def _pool(self) -> Pool:
+        return self.backend.actor.pool
+
+    async def perform(self, operation: Operation, request: BaseModel) -> Any:
+        """Just after the first subscription, wait for the agent list rather than deny that a host exists."""
+        if not self.remote and not self.backend.listed.is_set() and self._actor.subscribed.is_set():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(FIRST_LIST_SECONDS):
+                    await self.backend.listed.wait()
+            self.backend.listed.set()
+        return await super().perform(operation, request)
+
+    async def _each(self, function: Callable[[T], U | None], items: Sequence[T]) -> list[U]:
+        """Have the actor make a view of each item, a few a turn so that a long list stalls nothing."""
+
+        def views(part: Sequence[T]) -> list[U]:
+            return [view for item in part if (view := function(item)) is not None]
+
+        results: list[U] = []
+        for start in range(0, len(items), ITEMS_A_TURN):
+            results += await self._actor.ask(views, items[start : start + ITEMS_A_TURN])
+        return results

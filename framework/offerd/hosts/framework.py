@@ -1,0 +1,66 @@
+"""Operations on the framework itself."""
+
+import asyncio
+from importlib.metadata import version
+
+from yarl import URL
+
+from offerd.hosts.backend import HostService
+from offerd.hosts.operation import operation
+from offerd.model.errors import MasterUnavailable
+from offerd.model.replies import Empty, MasterAddress
+from offerd.model.views import Status
+
+VERSION = version("offerd")
+
+
+class Framework(HostService):
+    @operation("GET /v1/status")
+    async def status(self) -> Status:
+        """Whether the daemon is ready and if not why, and what it holds."""
+        actor, pool = self._actor, self._pool
+
+        def status() -> Status:
+            context = pool.context
+            problem = context.problem or actor.journal.problem
+            return Status(
+                framework_id=context.framework_id,
+                connected=context.connected,
+                leader=True,
+                ready=problem is None,
+                master=actor.master if actor.master and context.connected else context.mesos.master,
+                problem=problem,
+                roles=list(context.mesos.roles),
+                suppressed=pool.policy.suppressed,
+                kills_disabled=pool.followups.kills_disabled,
+                hosts=int(pool.cluster.index.first.array.sum()),
+                offers=len(pool.offers.hosts),
+                leases=len(pool.leases.live),
+                waiting=len(pool.leases.waiters),
+                tasks={state.value: count for state, count in pool.tasks.by_state.items() if count},
+                agent_list_age=pool.ledger.list_age,
+                agent_list_problem=pool.ledger.list_problem,
+                mailbox=actor.depth,
+                version=VERSION,
+            )
+
+        return await actor.ask(status)
+
+    @operation("GetMesosMasterHostPort")
+    async def get_mesos_master_host_port(self) -> MasterAddress:
+        """The leading master."""
+        await self._actor.ask(self._pool.context.require_connection)
+        master = URL(self._actor.master or "")
+        return MasterAddress(master.host or "", str(master.port))
+
+    @operation("POST /v1/teardown")
+    async def teardown(self, confirm: str) -> Empty:
+        """Have Mesos kill every task and retire the framework, whose id `confirm` must give. The daemon stops."""
+        try:
+            async with asyncio.timeout(self._pool.context.mesos.call_timeout):
+                await self._actor.expect(self._pool.teardown, confirm)
+        except TimeoutError:
+            raise MasterUnavailable("the master has not confirmed the teardown; try again") from None
+        await self._actor.journal.flush()
+        self.backend.torn_down.set()
+        return Empty()

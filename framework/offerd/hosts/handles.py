@@ -1,0 +1,148 @@
+"""The short way to run a task: a lease as a context manager, and a handle on what it launched."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from offerd.hosts.launching import Launching
+from offerd.model.errors import DaemonUnreachable
+from offerd.model.filters import ResourceConstraint
+from offerd.model.launches import ContainerInfo, HealthCheckConfig, LaunchableTask
+from offerd.model.replies import HostOffer
+from offerd.model.resources import Bundle
+from offerd.model.tasks import TaskRecord, TaskState
+from offerd.model.units import to_quantities
+
+POLL_MS = 30_000
+RECONNECT_SECONDS = 1
+
+
+@dataclass
+class Task:
+    """`record` is as of the last look; `wait` and `refresh` bring it up to date."""
+
+    _hosts: Launching
+    record: TaskRecord
+
+    @property
+    def id(self) -> str:
+        return self.record.id
+
+    @property
+    def state(self) -> TaskState:
+        return self.record.state
+
+    @property
+    def ports(self) -> dict[str, int]:
+        return self.record.ports
+
+    async def refresh(self) -> TaskRecord:
+        self.record = await self._hosts.get_task(self.id)
+        return self.record
+
+    async def wait(self, until: Literal["done", "running"] = "done") -> TaskRecord:
+        """Wait for the task to end or, if asked, to run. A client waits through the daemon's restarts."""
+        while True:
+            try:
+                self.record = await self._hosts.get_task(self.id, POLL_MS, until)
+            except DaemonUnreachable:
+                await asyncio.sleep(RECONNECT_SECONDS)
+            else:
+                if self.record.has_reached(until):
+                    return self.record
+
+    async def kill(self) -> None:
+        """Returns once the wish is stored; `wait` tells when the task has ended."""
+        await self._hosts.kill_tasks([self.id])
+
+    def __repr__(self) -> str:
+        return f"<Task {self.record}>"
+
+
+@dataclass
+class Lease:
+    """One host's offers, for this caller alone. A launch spends them all, so there is one launch a lease."""
+
+    _hosts: Launching
+    offer: HostOffer
+    _wanted: ResourceConstraint
+    _port_names: Sequence[str]
+    spent: bool = False
+
+    @property
+    def id(self) -> str:
+        return self.offer.id.value
+
+    @property
+    def hostname(self) -> str:
+        return self.offer.hostname
+
+    @property
+    def agent_id(self) -> str:
+        return self.offer.agent_id.value
+
+    @property
+    def resources(self) -> dict[str, float]:
+        """All that the host offered, which may be more than was asked for."""
+        return to_quantities(Bundle.of(self.offer.resources).total)
+
+    async def launch(
+        self,
+        command: str | Sequence[str] | None = None,
+        *,
+        key: str | None = None,
+        name: str = "",
+        task_id: str | None = None,
+        cpus: float | None = None,
+        mem: float | str | None = None,
+        disk: float | str | None = None,
+        gpus: int | None = None,
+        ports: Sequence[str] | None = None,
+        env: Mapping[str, str | float] | None = None,
+        image: str | None = None,
+        uris: Sequence[str] = (),
+        labels: Mapping[str, str] | None = None,
+        health_check: HealthCheckConfig | None = None,
+        kill_grace: float | str = 0,
+        user: str | None = None,
+    ) -> Task:
+        """Run a shell command, or a list of arguments without a shell, on what was acquired unless told otherwise.
+
+        With a `key` that this owner has used, nothing starts and that task is returned.
+        """
+        if command is None or isinstance(command, str):
+            run: dict[str, Any] = {"value": command}
+        else:
+            run = {"value": next(iter(command), None), "arguments": command, "shell": False}
+        given = {"cpu_limit": cpus, "mem_limit_mb": mem, "disk_limit_mb": disk, "gpu_limit": gpus}
+        resource = self._wanted.minimum.model_dump(by_alias=False)
+        config = {
+            "name": name,
+            "resource": resource | {kind: amount for kind, amount in given.items() if amount is not None},
+            "command": run | {"environment": env or {}, "uris": uris, "user": user},
+            "container": ContainerInfo.of_image(image) if image else None,
+            "ports": [{"name": port} for port in (self._port_names if ports is None else port_names(ports))],
+            "labels": labels or (),
+            "health_check": health_check,
+            "kill_grace_period_seconds": kill_grace,
+            "revocable": self._wanted.revocable,
+        }
+        volume = {"id": self._wanted.volume} if self._wanted.volume else None
+        task: Any = {"task_id": task_id, "key": key, "config": config, "volume": volume}
+        return (await self.launch_tasks([task]))[0]
+
+    async def launch_tasks(self, tasks: Sequence[LaunchableTask]) -> list[Task]:
+        """Run several tasks, or one described in full."""
+        launched = await self._hosts.launch_tasks(tasks, self.agent_id, self.hostname, self.id)
+        self.spent = True
+        return [Task(self._hosts, record) for record in launched.tasks]
+
+    def __repr__(self) -> str:
+        return f"<Lease {self.id} on {self.hostname}>"
+
+
+def port_names(ports: int | Sequence[str]) -> list[str]:
+    if isinstance(ports, int):
+        return [str(number) for number in range(ports)]
+    return [ports] if isinstance(ports, str) else list(ports)

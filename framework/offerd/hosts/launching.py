@@ -1,0 +1,171 @@
+"""Operations on tasks: launching, following, killing and forgetting."""
+
+import asyncio
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from offerd.hosts.backend import PAGE, HostService, Limit, Milliseconds
+from offerd.hosts.operation import operation
+from offerd.mesos import calls
+from offerd.model.errors import (
+    HostUnavailable,
+    InvalidRequest,
+    MasterUnavailable,
+    OfferdError,
+    OfferRescinded,
+    StaleLease,
+)
+from offerd.model.messages import Id
+from offerd.model.replies import Empty, Launched
+from offerd.model.requests import ExecutorOnAgent, KillAndReserveEntry, Launch, Tasks
+from offerd.model.tasks import TaskRecord, TaskState
+from offerd.model.validation import IdText, Name
+from offerd.model.views import TaskPage
+
+OFFER_ERRORS = {
+    InvalidRequest: "invalidArgument",
+    StaleLease: "invalidOffers",
+    OfferRescinded: "invalidOffers",
+    HostUnavailable: "invalidOffers",
+}
+KILL_ERRORS = {InvalidRequest: "invalidTaskIDs", OfferdError: "killFailure"}
+SOME = Field(min_length=1)
+KILLED_ON_REQUEST = "request"
+
+StateName = Annotated[
+    TaskState,
+    BeforeValidator(lambda name: f"TASK_{name.upper().removeprefix('TASK_')}" if isinstance(name, str) else name),
+]
+
+
+class Launching(HostService):
+    @operation("LaunchTasks", OFFER_ERRORS | {OfferdError: "launchFailure"})
+    async def launch_tasks(self, tasks: Tasks, agent_id: IdText, hostname: Name, id: IdText) -> Launched:
+        """Spend a lease on tasks, in one ACCEPT. They are stored first, and a bad one leaves the lease usable.
+
+        Once begun, the launch goes ahead even if the caller is cancelled.
+        """
+        launch = Launch.model_construct(id=id, tasks=tasks)
+        return await self._launch([launch], (hostname, agent_id))
+
+    @operation("POST /v1/launches")
+    async def launch_together(self, launches: Annotated[Sequence[Launch], SOME]) -> Launched:
+        """Spend several leases. All are checked, and all tasks stored in one write, before any ACCEPT is sent."""
+        return await self._launch(launches, ())
+
+    @operation("KillTasks", KILL_ERRORS)
+    async def kill_tasks(self, task_ids: Annotated[Sequence[IdText], SOME], reason: Name = KILLED_ON_REQUEST) -> Empty:
+        """Have tasks killed, and drop their holds. The wish is stored, and KILL is repeated until they end."""
+
+        def kill() -> None:
+            try:
+                self._pool.followups.kill(task_ids, reason)
+            finally:
+                self._pool.holds.release(*task_ids)
+
+        with _listing_tasks(task_ids):
+            await self._actor.commit(kill)
+        return Empty()
+
+    @operation("KillAndReserveTasks", KILL_ERRORS)
+    async def kill_and_reserve_tasks(
+        self, entries: Annotated[Sequence[KillAndReserveEntry], SOME], reason: Name = KILLED_ON_REQUEST
+    ) -> Empty:
+        """Kill tasks, and hold a host for each one's successor. A host that cannot be held stops no kill."""
+
+        def kill_and_hold() -> None:
+            for entry in entries:
+                self._pool.cluster.find(entry.host_to_reserve)  # an ambiguous name fails before any kill
+            self._pool.followups.kill(task_ids, reason)
+            for entry in entries:
+                with suppress(OfferdError):
+                    self._pool.holds.hold(entry.host_to_reserve, entry.id)
+
+        task_ids = [entry.task_id for entry in entries]
+        with _listing_tasks(task_ids):
+            await self._actor.commit(kill_and_hold)
+        return Empty()
+
+    @operation("DisableKillTasks")
+    async def disable_kill_tasks(self, disabled: bool = True) -> Empty:
+        """Refuse kills and pause those under way, across restarts, until called with `disabled` false."""
+        await self._actor.commit(self._pool.set_kills_disabled, disabled)
+        return Empty()
+
+    @operation("ShutdownExecutors", {InvalidRequest: "invalidExecutors", OfferdError: "shutdownFailure"})
+    async def shutdown_executors(self, executors: Annotated[Sequence[ExecutorOnAgent], SOME]) -> Empty:
+        """Have custom executors shut down, with their tasks. It works while kills are disabled."""
+        batch = [calls.shutdown(executor.executor_id, executor.agent_id) for executor in executors]
+        failures = await self._actor.expect(self._pool.send, batch)
+        if failure := next(filter(None, failures), None):
+            failed = [
+                executor.model_dump(mode="json") for executor, bad in zip(executors, failures, strict=True) if bad
+            ]
+            raise MasterUnavailable(failure.message, executors=failed)
+        return Empty()
+
+    @operation("GET /v1/tasks")
+    async def list_tasks(
+        self,
+        owner: str | None = None,
+        key: str | None = None,
+        state: StateName | None = None,
+        done: bool | None = None,
+        hostname: Name | None = None,
+        after: Annotated[int, Field(ge=0)] = 0,
+        limit: Limit = PAGE,
+    ) -> TaskPage:
+        """Every owner's tasks unless one is named, in order of launch."""
+
+        def is_wanted(record: TaskRecord) -> bool:
+            return (
+                (owner is None or record.owner == owner)
+                and (key is None or record.key == key)
+                and (state is None or record.state is state)
+                and (done is None or record.done == done)
+                and (hostname is None or hostname in (record.hostname, record.agent_id))
+            )
+
+        table = self._pool.tasks
+        if owner is not None and key is not None:
+            records = list(filter(None, [await self._actor.ask(table.by_key, owner, key)]))
+        else:
+            records = await self._actor.ask(lambda: list(table.records.values()))
+        later = islice(records, bisect_right(records, after, key=lambda record: record.serial), None)
+        page = list(islice(filter(is_wanted, later), limit + 1))
+        return TaskPage(page[:limit], page[limit - 1].serial if len(page) > limit else None)
+
+    @operation("GET /v1/tasks/{id}")
+    async def get_task(
+        self, id: Name, wait_ms: Milliseconds = 0, until: Literal["done", "running"] = "done"
+    ) -> TaskRecord:
+        """A task's record, after waiting up to `wait_ms` for it to end or, if asked, to run."""
+        table = self._pool.tasks
+        if wait_ms:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(wait_ms / 1000):
+                    reached: TaskRecord = await self._actor.expect(table.wait, id, lambda task: task.has_reached(until))
+                    return reached
+        return await self._actor.ask(table.get, id)
+
+    @operation("POST /v1/tasks/forget")
+    async def forget_tasks(self, task_ids: Sequence[IdText]) -> Empty:
+        """Drop the records of tasks that have ended. A task with a key is remembered until this is called."""
+        await self._actor.commit(self._pool.tasks.forget, task_ids)
+        return Empty()
+
+    async def _launch(self, launches: Sequence[Launch], names: Sequence[str]) -> Launched:
+        return Launched((await self._actor.expect(self._pool.launcher.launch, launches, self.owner, names)).tasks)
+
+
+@contextmanager
+def _listing_tasks(task_ids: Sequence[str]) -> Iterator[None]:
+    try:
+        yield
+    except OfferdError as error:
+        raise type(error)(str(error), **error.details, taskIds=list(map(Id, task_ids))) from None

@@ -1,0 +1,213 @@
+"""Operations that lease hosts, or set them aside."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated
+
+from pydantic import Field
+
+from offerd.hosts.backend import PAGE, HostService, Limit, Milliseconds
+from offerd.hosts.operation import operation
+from offerd.model.errors import (
+    HostAlreadyReserved,
+    HostUnavailable,
+    InvalidRequest,
+    NotFound,
+    OfferdError,
+    ReservationExists,
+)
+from offerd.model.filters import Demand, HostFilter, Result
+from offerd.model.replies import (
+    AcquiredOffers,
+    CompletedReservations,
+    Empty,
+    HostOffer,
+    Notice,
+    OutstandingOffers,
+    ReservedHost,
+)
+from offerd.model.requests import HostReservation, LeaseRef
+from offerd.model.units import Quantities, covers, to_amounts, to_quantities
+from offerd.model.validation import Count, IdText, Name
+from offerd.model.views import Explanation, HoldPage, LeasePage, LeaseView, SlotLease, SlotLeases
+from offerd.pool import views
+from offerd.pool.agents import Host, Lease
+from offerd.pool.leases import Chooser
+from offerd.pool.matching import Counts
+from offerd.pool.slot_fitting import Fit, SlotRequest
+
+FILTER_ERRORS = {InvalidRequest: "invalidHostFilter", OfferdError: "failure"}
+
+
+class Leasing(HostService):
+    @operation("AcquireHostOffers", FILTER_ERRORS)
+    async def acquire_host_offers(self, filter: HostFilter, wait_ms: Milliseconds | None = None) -> AcquiredOffers:
+        """Lease the hosts that match. None is no error.
+
+        Waits up to `wait_ms` for a first match; by default only while offers are being asked for again.
+        A cancelled call leaves no lease behind.
+        """
+        return await self._acquire(filter.demand, wait_ms)
+
+    @operation("ReleaseHostOffers")
+    async def release_host_offers(self, host_offers: Sequence[LeaseRef]) -> Empty:
+        """End leases. One that is already over is passed over."""
+        # Posted, not asked: a cancelled caller must still release.
+        self._actor.post(lambda: [self._pool.leases.release(offer.id) for offer in host_offers])
+        return Empty()
+
+    @operation("GetOutstandingOffers")
+    async def get_outstanding_offers(self) -> OutstandingOffers:
+        """Every pooled offer, leased or not."""
+        pool = self._pool
+        pooled = await self._actor.ask(lambda: [host.offers[offer_id] for offer_id, host in pool.offers.hosts.items()])
+        offers = await self._each(lambda offer: views.mesos_offer(offer, pool.context.framework_id), pooled)
+        return OutstandingOffers(offers, None if offers else {"noOffers": Notice("no offers are pooled")})
+
+    @operation("POST /v1/offers/decline")
+    async def decline_offers(self, hosts: Sequence[Name]) -> Empty:
+        """Give these hosts' offers back to Mesos now, unless they are leased."""
+
+        def decline() -> None:
+            agents = dict.fromkeys(map(self._pool.cluster.resolve, hosts))
+            self._pool.offers.decline(
+                [host for agent in agents for host in agent.hosts if host.offers and not host.lease]
+            )
+
+        await self._actor.ask(decline)
+        return Empty()
+
+    @operation("POST /v1/offers/allocate")
+    async def allocate_offers(
+        self, requests: dict[Name, Quantities], wait_ms: Milliseconds | None = None
+    ) -> AcquiredOffers:
+        """Lease each named host whose offers cover what is asked of it; the others are left out."""
+
+        def choose(demand: Demand) -> tuple[list[Host], Counts]:
+            agents = {self._pool.cluster.resolve(name): wanted for name, wanted in requests.items()}
+            open_rows = self._pool.matcher.offered(demand).rows
+            covering = (
+                [host for host in agent.hosts if open_rows[host.row] and covers(host.usable, to_amounts(wanted))][:1]
+                for agent, wanted in agents.items()
+            )
+            hosts = [host for found in covering for host in found]
+            return hosts, {Result.MATCH: len(hosts), Result.INSUFFICIENT_OFFER: len(agents) - len(hosts)}
+
+        hints = tuple((name, None) for name in requests)
+        demand = Demand(
+            max_hosts=len(hints), hints=hints, hinted_only=True, may_use_scarce=True, may_use_exclusive=True
+        )
+        return await self._acquire(demand, wait_ms, choose)
+
+    @operation("POST /v1/slots/acquire")
+    async def acquire_slots(
+        self,
+        slots: Annotated[int, Field(ge=0, le=100_000)],
+        fit: Fit = "best",
+        mixed_sizes: bool = False,
+        task_id: str = "",
+        filter: HostFilter | None = None,
+        wait_ms: Milliseconds | None = None,
+    ) -> SlotLeases:
+        """Lease one host with this many empty GPU slots or, failing that, whole unused hosts that add up to it.
+
+        Best fit packs and worst fit spreads. `filter` says what else each host needs. All or none are leased.
+        """
+        cap = self._pool.context.settings.hosts.max_zero_slot_tasks
+        request = SlotRequest(self._pool.matcher, slots, fit, mixed_sizes, task_id, cap)
+        acquired = await self._acquire(request.demand(filter.demand if filter else Demand()), wait_ms, request.choose)
+        return SlotLeases(list(map(SlotLease, acquired.host_offers, request.slots)), acquired.filter_result_counts)
+
+    @operation("POST /v1/explain")
+    async def explain(self, filter: HostFilter) -> Explanation:
+        """Count the hosts by how they fare against a filter, now and if they were empty. Leases nothing."""
+
+        def explain() -> Explanation:
+            matcher, demand = self._pool.matcher, filter.demand._replace(max_hosts=0)
+            now, ever = matcher.offered(demand), matcher.capable(demand)
+            if now.left or not ever.left:
+                return Explanation(now.tally(), ever.tally(), None, {})
+            host, missing = matcher.nearest(demand, ever.rows)
+            return Explanation(now.tally(), ever.tally(), host.agent.hostname, to_quantities(missing))
+
+        return await self._actor.ask(explain)
+
+    @operation("GET /v1/leases")
+    async def list_leases(self, offset: Count = 0, limit: Limit = PAGE) -> LeasePage:
+        """The live leases, oldest first."""
+
+        def view(lease: Lease) -> LeaseView | None:
+            host, expires_at = lease.host, self._pool.leases.expiry.get(lease.id)
+            if expires_at is None:
+                return None
+            offered = to_quantities(host.bundle.total)
+            return LeaseView(lease.id, host.agent.hostname, host.agent.id, host.role, lease.owner, offered, expires_at)
+
+        leases = await self._actor.ask(lambda: list(self._pool.leases.live.values()))
+        return LeasePage(await self._each(view, leases[offset : offset + limit]), len(leases))
+
+    @operation(
+        "ReserveHosts",
+        {
+            ReservationExists: "alreadyExist",
+            HostAlreadyReserved: "hostAlreadyReserved",
+            HostUnavailable: "hostUnavailable",
+            OfferdError: "failed",
+        },
+    )
+    async def reserve_hosts(self, reservation: HostReservation) -> ReservedHost:
+        """Keep the first suitable host of a list from everyone else, until its offers cover a large task."""
+        task = reservation.task
+        demand = task.filter([host.agent_id or host.hostname for host in reservation.hosts]).demand
+        echo = task.model_dump(mode="json", exclude_defaults=True)
+        host = await self._actor.ask(
+            lambda: views.host_info(self._pool.holds.reserve(task.id, demand, self.owner, echo)),
+            undo=lambda _: self._pool.holds.cancel(task.id),
+        )
+        return ReservedHost(host)
+
+    @operation("GetCompletedReservations")
+    async def get_completed_reservations(self, wait_ms: Milliseconds = 1000) -> CompletedReservations:
+        """Take up to ten of this owner's completed host reservations, each with its lease."""
+        holds = self._pool.holds
+        completed = await self._actor.expect(
+            holds.collect, self.owner, wait_ms / 1000, undo=lambda lost: holds.put_back(self.owner, lost)
+        )
+        return CompletedReservations(completed, None if completed else {"notFound": Notice("none has completed")})
+
+    @operation("DELETE /v1/holds/reservations/{id}")
+    async def cancel_host_reservation(self, id: Name) -> Empty:
+        """Give up the host reserved for a task."""
+        if not await self._actor.ask(self._pool.holds.cancel, id):
+            raise NotFound(f"no host is reserved for {id!r}")
+        return Empty()
+
+    @operation("POST /v1/hosts/{name}/hold")
+    async def hold_host(self, name: Name, ids: Sequence[IdText]) -> Empty:
+        """Close a host to every filter but those whose hint names one of these tasks."""
+        await self._actor.ask(self._pool.holds.hold, name, *ids)
+        return Empty()
+
+    @operation("ReleaseHostsHeldForTasks")
+    async def release_hosts_held_for_tasks(self, ids: Sequence[IdText] = ()) -> Empty:
+        """Drop these tasks' holds. An id without one is passed over."""
+        await self._actor.ask(self._pool.holds.release, *ids)
+        return Empty()
+
+    @operation("GET /v1/holds")
+    async def list_holds(self, offset: Count = 0, limit: Limit = PAGE) -> HoldPage:
+        """The hosts that are held or reserved, and for which tasks."""
+        holds = await self._actor.ask(self._pool.holds.views)
+        return HoldPage(holds[offset : offset + limit], len(holds))
+
+    async def _acquire(self, demand: Demand, wait_ms: int | None, choose: Chooser | None = None) -> AcquiredOffers:
+        acquired: AcquiredOffers = await self._actor.expect(
+            partial(self._pool.leases.acquire, choose=choose),
+            *(demand, self.owner, None if wait_ms is None else wait_ms / 1000),
+            undo=lambda lost: self._release(lost.host_offers),
+        )
+        return acquired
+
+    def _release(self, offers: list[HostOffer]) -> None:
+        for offer in offers:
+            self._pool.leases.release(offer.id.value)

@@ -1,0 +1,84 @@
+"""The pool's gauges and counters, read at each scrape."""
+
+from collections.abc import Mapping
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from offerd.hosts.backend import Backend
+from offerd.model.tasks import TaskState
+from offerd.model.units import to_quantities
+from offerd.pool import index
+
+COUNTERS = {
+    "offers_acceptable": "Offers taken into the pool",
+    "offers_unavailable": "Offers declined because maintenance was near",
+    "offers_rescinded": "RESCIND events",
+    "offers_expired": "Offers held for as long as allowed",
+    "offers_declined": "Offers that the master took back from us",
+    "offers_decline_failed": "Offers whose DECLINE failed",
+    "hosts_acquired": "Hosts leased",
+    "leases_released": "Leases returned unused",
+    "leases_expired": "Leases that ran out",
+    "holds_expired": "Holds that ran out",
+    "revives": "REVIVE calls",
+    "suppressions": "SUPPRESS calls",
+    "tasks_launched": "Tasks sent in an ACCEPT",
+    "tasks_adopted": "Tasks reported by Mesos that had no record",
+    "task_kills": "Tasks whose kill was asked for",
+    "task_updates": "Status updates received",
+    "task_updates_acknowledged": "Status updates that needed an ACKNOWLEDGE",
+    "task_updates_dropped": "Status updates left for Mesos to resend, under overload",
+    "reconciliations_explicit": "RECONCILE calls that named tasks",
+    "reconciliations_implicit": "RECONCILE calls for all tasks",
+    "watch_cancels": "Watches cancelled",
+    "watch_cancels_not_found": "Cancellations of unknown watches",
+    "watch_overflows": "Watchers that fell too far behind",
+}
+_STATUSES = {
+    "ready": index.READY,
+    "placing": index.PLACING,
+    "held": index.HELD,
+    "no_offer": index.NO_OFFER,
+    "closed": index.BUSY,
+}
+
+
+def measure(backend: Backend) -> list[Metric]:
+    """To be called by the actor."""
+    actor, pool = backend.actor, backend.actor.pool
+    columns, counts = pool.cluster.index, pool.context.counts
+    offered = GaugeMetricFamily("offerd_pool_resources", "Offered resources, by host status", labels=["status", "kind"])
+    for status in ("ready", "placing"):
+        for kind, value in to_quantities(columns.offered.sums(columns.status.array == _STATUSES[status])).items():
+            offered.add_metric([status, kind], value)
+    states = CounterMetricFamily("offerd_task_states", "Status updates, by state", labels=["state"])
+    for state in TaskState:
+        states.add_metric([state.value], counts[state])
+    gauges = {
+        "connected": ("Whether the daemon is subscribed to a master", pool.context.connected),
+        "suppressed": ("Whether offers are suppressed", pool.policy.suppressed),
+        "store_failing": ("Whether the last write to the store failed", actor.journal.problem is not None),
+        "registered_hosts": ("Active agents", int(columns.first.array.sum())),
+        "pool_offers": ("Offers in the pool", len(pool.offers.hosts)),
+        "acquires_waiting": ("Callers waiting for a host", len(pool.leases.waiters)),
+        "watchers": ("Open watches", len(backend.watches)),
+        "mailbox_depth": ("Messages waiting for the pool actor", actor.depth),
+    }
+    hosts = {name: columns.by_status[status] for name, status in _STATUSES.items()}
+    capacity = to_quantities(columns.total.sums(columns.first.array))
+    return [
+        offered,
+        states,
+        labelled("pool_hosts", "Hosts, by status", "status", hosts),
+        labelled("cluster_capacity", "The active agents' resources", "kind", capacity),
+        labelled("tasks", "Task records, by state", "state", {s.value: pool.tasks.by_state[s] for s in TaskState}),
+        *(GaugeMetricFamily(f"offerd_{name}", text, value) for name, (text, value) in gauges.items()),
+        *(CounterMetricFamily(f"offerd_{name}", text, counts[name]) for name, text in COUNTERS.items()),
+    ]
+
+
+def labelled(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"offerd_{name}", text, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family

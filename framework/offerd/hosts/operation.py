@@ -1,0 +1,163 @@
+"""Each operation is one typed method. Its checks, its route, its schema and its client call all come from it."""
+
+import inspect
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from functools import cached_property, wraps
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, cast, get_args, get_type_hints
+
+from pydantic import BaseModel, ValidationError, create_model
+
+from offerd.model.errors import InvalidRequest, InvalidTask, OfferdError
+from offerd.model.validation import CamelModel, Model, describe
+
+B = TypeVar("B")
+F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
+P = ParamSpec("P")
+S = TypeVar("S", bound="Service[Any]")
+T = TypeVar("T")
+
+RPC_PREFIX = "/v1/hostsvc/"
+DEFAULT_OWNER = "default"
+Variants = Mapping[type[OfferdError], str]
+
+
+@dataclass
+class Operation:
+    function: Callable[..., Any]
+    method: str
+    path: str
+    errors: Variants = field(default_factory=dict)
+    """Which field of an RPC's `error` an exception goes in; the first that fits."""
+    streams: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @property
+    def has_body(self) -> bool:
+        return self.method in ("POST", "PUT")
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        return list(inspect.signature(self.function).parameters)[1:]
+
+    @cached_property
+    def request(self) -> type[BaseModel]:
+        hints = get_type_hints(self.function, include_extras=True)
+        fields: dict[str, Any] = {
+            name: (hints[name], ... if parameter.default is parameter.empty else parameter.default)
+            for name, parameter in inspect.signature(self.function).parameters.items()
+            if name in self.parameters
+        }
+        base = CamelModel if self.path.startswith(RPC_PREFIX) else Model
+        return create_model(self.name.title().replace("_", "") + "Request", __base__=base, **fields)
+
+    @cached_property
+    def reply(self) -> Any:
+        """For a stream, the type of one item."""
+        returned = get_type_hints(self.function)["return"]
+        return get_args(get_args(returned)[0])[0] if self.streams else returned
+
+    def validate(self, arguments: dict[str, Any]) -> BaseModel:
+        try:
+            return self.request.model_validate(arguments)
+        except ValidationError as error:
+            message = describe(error, self.request)
+            places = {loc[1] for problem in error.errors() if (loc := problem["loc"])[:1] == ("tasks",) and loc[1:]}
+            if not places:
+                raise InvalidRequest(message) from None
+            ids = [_task_id(arguments["tasks"][place], place) for place in sorted(places)]
+            raise InvalidTask(message, invalidTasks=[{"taskId": task_id} for task_id in ids]) from None
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> BaseModel:
+        if len(args) > len(self.parameters):
+            raise TypeError(f"{self.name}() takes at most {len(self.parameters)} arguments")
+        return self.validate(dict(zip(self.parameters, args, strict=False), **kwargs))
+
+
+def _task_id(task: object, place: int | str) -> object:
+    given = task.get("taskId", task.get("task_id")) if isinstance(task, dict) else None
+    return given if isinstance(given, dict) else {"value": given or f"tasks[{place}]"}
+
+
+class Remote(Protocol):
+    """A daemon in another process."""
+
+    async def call(self, operation: Operation, request: BaseModel, owner: str) -> Any: ...
+
+    def stream(self, operation: Operation, request: BaseModel, owner: str) -> AsyncGenerator[list[Any], None]: ...
+
+
+class Service(Generic[B]):
+    """Operations on a backend in this process or, given a remote, the same operations over HTTP."""
+
+    def __init__(self, backend: B | None, owner: str = DEFAULT_OWNER, remote: Remote | None = None) -> None:
+        self.backend = cast(B, backend)
+        self.owner = owner
+        """Tasks, keys and reservations belong to an owner."""
+        self.remote = remote
+
+    def as_owner(self, owner: str) -> Self:
+        return type(self)(self.backend, owner, self.remote)
+
+    @classmethod
+    def operations(cls) -> list[Operation]:
+        members = (member for base in reversed(cls.__mro__) for member in vars(base).values())
+        return [member.operation for member in members if hasattr(member, "operation")]
+
+    async def perform(self, operation: Operation, request: BaseModel) -> Any:
+        if self.remote:
+            return await self.remote.call(operation, request, self.owner)
+        return await operation.function(self, **request.__dict__)
+
+    def batches(self, operation: Operation, request: BaseModel) -> AsyncGenerator[list[Any], None]:
+        if self.remote:
+            return self.remote.stream(operation, request, self.owner)
+        return cast(AsyncGenerator[list[Any], None], operation.function(self, **request.__dict__))
+
+
+def operation(route: str, errors: Variants | None = None) -> Callable[[F], F]:
+    """`route` is `METHOD /path/{parameter}`, or an RPC's name."""
+
+    def decorate(function: F) -> F:
+        spec = _describe(function, route, errors)
+
+        @wraps(function)
+        async def method(service: Service[Any], /, *args: Any, **kwargs: Any) -> Any:
+            return await service.perform(spec, spec.bind(args, kwargs))
+
+        method.operation = spec  # type: ignore[attr-defined]
+        return cast(F, method)
+
+    return decorate
+
+
+def stream(
+    route: str,
+) -> Callable[
+    [Callable[Concatenate[S, P], AsyncGenerator[list[T], None]]], Callable[Concatenate[S, P], AsyncGenerator[T, None]]
+]:
+    """The function yields lists, so that HTTP can write many items at once. Callers get single items."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        spec = _describe(function, route, None, streams=True)
+
+        @wraps(function)
+        async def method(service: Service[Any], /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
+            async with aclosing(service.batches(spec, spec.bind(args, kwargs))) as batches:
+                async for batch in batches:
+                    for item in batch:
+                        yield item
+
+        method.operation = spec  # type: ignore[attr-defined]
+        return method
+
+    return decorate
+
+
+def _describe(function: Callable[..., Any], route: str, errors: Variants | None, streams: bool = False) -> Operation:
+    method, _, path = route.rpartition(" ")
+    return Operation(function, method or "POST", path if method else RPC_PREFIX + path, errors or {}, streams)

@@ -1,0 +1,48 @@
+"""Plugins: a user's coroutines, given the host service and restarted if they fail."""
+
+import asyncio
+import inspect
+import logging
+import os
+import pkgutil
+import sys
+from collections.abc import Awaitable, Callable
+
+from offerd.hosts.service import Hosts
+from offerd.model.errors import ConfigError
+
+log = logging.getLogger(__name__)
+Plugin = Callable[[Hosts], Awaitable[object]]
+FIRST_BACKOFF, LONGEST_BACKOFF = 1, 60
+
+
+def load_plugin(name: str) -> Plugin:
+    """`module:function`. As with `python -m`, the module may be in the current folder."""
+    if ":" not in name:
+        raise ConfigError(f"plugin {name!r}: write it as module:function")
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        plugin: Plugin = pkgutil.resolve_name(name)
+    except Exception as error:
+        raise ConfigError(f"plugin {name!r} cannot be loaded: {type(error).__name__}: {error}") from None
+    if not inspect.iscoroutinefunction(plugin):
+        raise ConfigError(f"plugin {name!r} must be an `async def` that takes the host service")
+    return plugin
+
+
+async def run_plugin(name: str, plugin: Plugin, hosts: Hosts) -> None:
+    """Its tasks belong to the owner `name`, so it finds them again after a restart."""
+    loop, backoff = asyncio.get_running_loop(), FIRST_BACKOFF
+    await hosts.backend.actor.subscribed.wait()
+    while True:
+        started = loop.time()
+        try:
+            await plugin(hosts.as_owner(name))
+        except (Exception, SystemExit):
+            backoff = FIRST_BACKOFF if loop.time() - started > LONGEST_BACKOFF else backoff
+            log.exception("plugin %s failed; it restarts in %d s", name, backoff)
+        else:
+            return log.info("plugin %s has finished", name)
+        await asyncio.sleep(backoff)
+        backoff = min(2 * backoff, LONGEST_BACKOFF)

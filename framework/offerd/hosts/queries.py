@@ -1,0 +1,218 @@
+"""Operations that read hosts and capacity."""
+
+import math
+from collections.abc import Sequence
+
+from offerd.hosts.backend import PAGE, HostService, Limit
+from offerd.hosts.leasing import FILTER_ERRORS
+from offerd.hosts.operation import operation
+from offerd.model.errors import HostNotFound, MasterUnavailable, OfferdError
+from offerd.model.filters import HostFilter, ResourceConfig
+from offerd.model.replies import (
+    Capacity,
+    ClusterCapacity,
+    Empty,
+    MatchingHosts,
+    MesosAgents,
+    PoolCapacities,
+    PoolCapacity,
+    QueriedHost,
+    QueriedHosts,
+)
+from offerd.model.requests import Queue, QueueState
+from offerd.model.resources import PORTS, REVOCABLE_CPUS, task_amounts
+from offerd.model.tasks import ACTIVE
+from offerd.model.units import MILLI, Amounts, Quantities, add_amounts, to_amounts, to_quantities
+from offerd.model.validation import Count, Name
+from offerd.model.views import Balance, HostPage, HostView, Ledger
+from offerd.pool import views
+from offerd.pool.agents import Agent, Machine, attribute_text
+
+CAPACITY_KINDS = {"cpu": "cpus", "memory": "mem", "disk": "disk", "gpu": "gpus"}
+LEDGER_ROWS_A_TURN = 250
+
+
+class Queries(HostService):
+    @operation("GetHosts", FILTER_ERRORS)
+    async def get_hosts(self, filter: HostFilter) -> MatchingHosts:
+        """The hosts in service whose total resources and attributes suit a filter. Leases nothing."""
+        needs = tuple(need for need in filter.demand.needs if need[0] != PORTS)
+        demand = filter.demand._replace(needs=needs, hinted_only=False, may_use_scarce=True)
+
+        def match() -> tuple[list[Agent], dict[str, int]]:
+            sieve = self._pool.matcher.capable(demand)
+            return [host.agent for host in self._pool.matcher.hosts(sieve.rows)], sieve.tally()
+
+        agents, counts = await self._actor.ask(match)
+        return MatchingHosts(await self._each(views.host_info, agents), counts)
+
+    @operation("GetHostsByQuery")
+    async def get_hosts_by_query(
+        self,
+        resource: ResourceConfig | None = None,
+        cmp_less: bool = False,
+        hostnames: Sequence[Name] = (),
+        include_revocable: bool = False,
+    ) -> QueriedHosts:
+        """The hosts that offer at least (or less than) each amount given, with their tasks and holds."""
+        wanted = task_amounts(resource.quantities, include_revocable) if resource else {}
+
+        def view(agent: Agent) -> QueriedHost | None:
+            offered = agent.offered.general
+            if any((offered.get(kind, 0) < amount) != cmp_less for kind, amount in wanted.items()):
+                return None
+            return views.queried_host(agent, include_revocable)
+
+        return QueriedHosts(await self._each(view, await self._agents(hostnames)))
+
+    @operation("GetMesosAgentInfo", {HostNotFound: "hostNotFound"})
+    async def get_mesos_agent_info(self, hostname: str = "") -> MesosAgents:
+        """One agent or all, as the master last listed them."""
+        agents = await self._agents([hostname] if hostname else ())
+        return MesosAgents(await self._each(views.mesos_agent, [agent.listing for agent in agents if agent.listing]))
+
+    @operation("ClusterCapacity", {OfferdError: "clusterUnavailable"})
+    async def cluster_capacity(self) -> ClusterCapacity:
+        """What our tasks use, and what the agents have or, where our roles have one, their quota."""
+        pool, sums = self._pool, await self._sums()
+        if pool.context.framework_id is None or not any(balance.total for balance in sums.values()):
+            raise MasterUnavailable(pool.context.problem or "the cluster has no agents")
+        used = to_amounts({kind: balance.running for kind, balance in sums.items()})
+        physical = to_amounts({kind: balance.total for kind, balance in sums.items()})
+        for kind in CAPACITY_KINDS.values():
+            quotas = [pool.ledger.quotas.get(role, {}).get(kind, 0) for role in pool.context.mesos.roles]
+            if all(quotas):
+                physical |= to_amounts({kind: sum(quotas)})
+        return ClusterCapacity(_capacities(used), _capacities(physical), _slack(used), _slack(physical))
+
+    @operation("GetHostPoolCapacity")
+    async def get_host_pool_capacity(self) -> PoolCapacities:
+        """What each host pool's agents have."""
+
+        def view(name: str) -> PoolCapacity:
+            hosts, total = self._pool.host_pools.capacity(name)
+            return PoolCapacity(name, hosts, _capacities(total), _slack(total))
+
+        return PoolCapacities(await self._each(view, await self._actor.ask(self._pool.host_pools.names)))
+
+    @operation("GET /v1/hosts")
+    async def list_hosts(self, offset: Count = 0, limit: Limit = PAGE) -> HostPage:
+        """The active agents, and the machines that are out of service with none."""
+
+        def everything() -> list[Agent | Machine]:
+            machines = self._pool.cluster.machines.values()
+            return [*self._pool.cluster.active_agents(), *(m for m in machines if not m.agents and not m.in_service)]
+
+        entries = await self._actor.ask(everything)
+        return HostPage(await self._each(self._host_view, entries[offset : offset + limit]), len(entries))
+
+    @operation("GET /v1/hosts/{name}")
+    async def get_host(self, name: Name) -> HostView:
+        """One host, by hostname or agent id."""
+        return await self._actor.ask(self._named_host_view, name)
+
+    @operation("GET /v1/resources")
+    async def ledger(self, hostname: Name | None = None, offset: Count = 0, limit: Count = PAGE) -> Ledger:
+        """Running, offered, free, unavailable and total resources: summed, and for a page of hosts."""
+        pool = self._pool
+        agents = await self._agents([hostname] if hostname else ())
+        hosts = await self._each(pool.ledger.host, agents[offset : offset + limit])
+        sums = await self._sums()
+
+        def summary() -> Ledger:
+            lengths = {"PENDING": 0, "QUEUED": 0, "RUNNING": sum(pool.tasks.by_state[state] for state in ACTIVE)}
+            running = to_amounts({kind: balance.running for kind, balance in sums.items()})
+            demands: dict[str, Amounts] = {"PENDING": {}, "QUEUED": {}, "RUNNING": running}
+            for queues in pool.ledger.queues.values():
+                for state, queue in queues.items():
+                    lengths[state] += queue.length
+                    add_amounts(demands[state], to_amounts(queue.resources))
+            index = pool.cluster.index
+            return Ledger(
+                num_offers=len(pool.offers.hosts),
+                resources=sums,
+                max_available=_scalars(index.total.maxima(index.first.array)),
+                all_available=_scalars(index.total.sums(index.first.array)),
+                shortage=to_quantities(pool.ledger.shortage()),
+                queue_lengths=lengths,
+                total_resources={state: to_quantities(amounts) for state, amounts in demands.items()},
+                agent_list_age=pool.ledger.list_age,
+                hosts=hosts,
+                total=len(agents),
+            )
+
+        return await self._actor.ask(summary)
+
+    @operation("PUT /v1/resources/shortages")
+    async def set_shortages(self, shortages: dict[Name, Quantities]) -> Empty:
+        """Report, by host, what this owner's tasks that are bound to it still lack. Replaces its last report."""
+        amounts = {name: to_amounts(quantities) for name, quantities in shortages.items()}
+        await self._actor.ask(self._pool.ledger.set_shortages, self.owner, amounts)
+        return Empty()
+
+    @operation("PUT /v1/resources/queues")
+    async def set_queues(self, queues: dict[QueueState, Queue]) -> Empty:
+        """Report this owner's unlaunched work: PENDING is not yet admitted, QUEUED waits for hosts."""
+        await self._actor.ask(self._pool.ledger.queues.__setitem__, self.owner, queues)
+        return Empty()
+
+    @operation("POST /v1/resources/sync")
+    async def sync_with_mesos(self) -> Empty:
+        """Read the master's agent list, schedule and quotas now, without waiting for the next poll."""
+        await self.backend.read_agents()
+        if problem := self._pool.ledger.list_problem:
+            raise MasterUnavailable(problem)
+        return Empty()
+
+    async def _agents(self, names: Sequence[str]) -> list[Agent]:
+        cluster = self._pool.cluster
+        return await self._actor.ask(lambda: list(map(cluster.resolve, names)) if names else cluster.active_agents())
+
+    async def _sums(self) -> dict[str, Balance]:
+        ledger = self._pool.ledger
+        # Hosts that change meanwhile could keep this going for ever, so it takes one pass's worth.
+        for _ in range(len(self._pool.cluster.agents) // LEDGER_ROWS_A_TURN + 2):
+            if await self._actor.ask(ledger.catch_up, LEDGER_ROWS_A_TURN):
+                break
+        return await self._actor.ask(ledger.sums)
+
+    def _named_host_view(self, name: str) -> HostView:
+        cluster = self._pool.cluster
+        return self._host_view(cluster.find(name) or cluster.resolve_machine(name))
+
+    def _host_view(self, entry: Agent | Machine) -> HostView:
+        if isinstance(entry, Machine):
+            flags = entry.flags
+            return HostView(entry.hostname, "", "gone", entry.state, flags.enabled, flags.pool or "")
+        agent, machine, listing = entry, entry.machine, entry.listing
+        load = self._pool.cluster.index.load.cells[agent.hosts[0].row] if agent.hosts else math.inf
+        row = self._pool.ledger.row(agent)
+        return HostView(
+            hostname=agent.hostname,
+            agent_id=agent.id,
+            status=agent.status if agent.active else "gone",
+            state=machine.state,
+            enabled=machine.flags.enabled,
+            pool=agent.pool,
+            attributes={attribute.name: attribute_text(attribute) for attribute in agent.attributes},
+            total=to_quantities(agent.total),
+            offered=to_quantities(agent.offered.total),
+            available={kind: (offered + free) / MILLI for kind, (_, offered, free, _, total) in row.items() if total},
+            tasks=len(agent.tasks),
+            held_for=list(agent.held_for),
+            address=listing.address if listing else None,
+            evict_at=machine.evict_at,
+            load=load if load < math.inf else None,
+        )
+
+
+def _scalars(amounts: Amounts) -> dict[str, float]:
+    return {kind: amount / MILLI for kind, amount in amounts.items() if amount and kind != PORTS}
+
+
+def _capacities(amounts: Amounts) -> list[Capacity]:
+    return [Capacity(kind, amounts.get(name, 0) / MILLI) for kind, name in CAPACITY_KINDS.items()]
+
+
+def _slack(amounts: Amounts) -> list[Capacity]:
+    return _capacities({"cpus": amounts.get(REVOCABLE_CPUS, 0)})

@@ -1,0 +1,184 @@
+"""The operator API: the agent list, quotas, maintenance, and agents' metrics."""
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+
+from offerd.mesos.calls import Json
+from offerd.mesos.transport import Transport
+from offerd.mesos.wire import NONE, decode_attributes, decode_bundle
+from offerd.model.errors import MasterUnavailable
+from offerd.model.messages import Amount, DrainInfo, Id, MachineId, Message, Nanoseconds, Unavailability
+from offerd.model.resources import Listing
+
+AGENTS_AT_ONCE = 250
+
+
+class _AgentInfo(Message, frozen=True):
+    id: Id
+    hostname: str
+    attributes: msgspec.Raw = NONE
+
+
+class _Agent(Message, frozen=True):
+    agent_info: _AgentInfo
+    active: bool = True
+    deactivated: bool = False
+    version: str = ""
+    pid: str = ""
+    registered_time: Nanoseconds | None = None
+    drain_info: DrainInfo | None = None
+    total_resources: msgspec.Raw = NONE
+    allocated_resources: msgspec.Raw = NONE
+    offered_resources: msgspec.Raw = NONE
+
+
+class _Agents(Message, frozen=True):
+    agents: tuple[msgspec.Raw, ...] = ()
+
+
+class Window(Message, frozen=True):
+    unavailability: Unavailability
+    machine_ids: tuple[MachineId, ...] = ()
+
+
+class _Schedule(Message, frozen=True):
+    windows: tuple[Window, ...] = ()
+
+
+class _ScheduleReply(Message, frozen=True):
+    schedule: _Schedule = _Schedule()
+
+
+class _Status(Message, frozen=True):
+    down_machines: tuple[MachineId, ...] = ()
+
+
+class _StatusReply(Message, frozen=True):
+    status: _Status = _Status()
+
+
+class _QuotaConfig(Message, frozen=True):
+    role: str
+    guarantees: dict[str, Amount] = {}  # noqa: RUF012
+    limits: dict[str, Amount] = {}  # noqa: RUF012
+
+
+class _QuotaStatus(Message, frozen=True):
+    configs: tuple[_QuotaConfig, ...] = ()
+
+
+class _QuotaReply(Message, frozen=True):
+    status: _QuotaStatus = _QuotaStatus()
+
+
+class _Metric(Message, frozen=True):
+    name: str
+    value: float = 0
+
+
+class _Metrics(Message, frozen=True):
+    metrics: tuple[_Metric, ...] = ()
+
+
+class _Reply(Message, frozen=True):
+    get_agents: _Agents = _Agents()
+    get_maintenance_schedule: _ScheduleReply = _ScheduleReply()
+    get_maintenance_status: _StatusReply = _StatusReply()
+    get_quota: _QuotaReply = _QuotaReply()
+    get_metrics: _Metrics = _Metrics()
+
+
+class Operator:
+    """Every failure is a `MasterUnavailable`."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.transport = transport
+        self._editing_schedule = asyncio.Lock()
+
+    async def agents(self) -> AsyncIterator[list[Listing]]:
+        """The agent list, in parts that are each quick to decode."""
+        agents = (await self._call("GET_AGENTS")).get_agents.agents
+        for start in range(0, len(agents), AGENTS_AT_ONCE):
+            with _decoding():
+                part = [_listing(_decode_agent(raw)) for raw in agents[start : start + AGENTS_AT_ONCE]]
+            yield part
+
+    async def quotas(self) -> dict[str, dict[str, float]]:
+        """By role: its limits and, for resources that have none, its guarantees."""
+        return {
+            config.role: {name: amount.value for name, amount in (config.guarantees | config.limits).items()}
+            for config in (await self._call("GET_QUOTA")).get_quota.status.configs
+        }
+
+    async def schedule(self) -> tuple[Window, ...]:
+        return (await self._call("GET_MAINTENANCE_SCHEDULE")).get_maintenance_schedule.schedule.windows
+
+    async def down_machines(self) -> tuple[MachineId, ...]:
+        return (await self._call("GET_MAINTENANCE_STATUS")).get_maintenance_status.status.down_machines
+
+    async def take_down(self, machine: MachineId, now: float) -> None:
+        """Shut the machine's agents down, killing every framework's tasks there."""
+        # The cluster has one schedule and no compare-and-swap, so at least our own edits take turns.
+        async with self._editing_schedule:
+            windows = await self.schedule()
+            if not any(same_machine(machine, listed) for window in windows for listed in window.machine_ids):
+                ours = Window(Unavailability(Nanoseconds(int(now * 1e9))), (machine,))
+                await self._call("UPDATE_MAINTENANCE_SCHEDULE", schedule=_Schedule((*windows, ours)))
+            await self._call("START_MAINTENANCE", machines=[machine])
+
+    async def bring_up(self, machine: MachineId) -> None:
+        async with self._editing_schedule:
+            await self._call("STOP_MAINTENANCE", machines=[machine])
+
+    async def load(self, agent: Listing) -> float | None:
+        """The agent's one-minute load as a percentage of its processors, at most 100."""
+        path = f"/{agent.pid.partition('@')[0]}/api/v1"
+        reply = await self.transport.ask_agent(agent.address, path, {"type": "GET_METRICS", "get_metrics": {}})
+        with _decoding():
+            metrics = {metric.name: metric.value for metric in _decode_reply(reply).get_metrics.metrics}
+        load, cpus = metrics.get("system/load_1min"), metrics.get("system/cpus_total")
+        return min(100, 100 * load / cpus) if load is not None and cpus else None
+
+    async def _call(self, call_type: str, **body: Any) -> _Reply:
+        call: Json = {"type": call_type, call_type.lower(): body} if body else {"type": call_type}
+        reply = await self.transport.operate(call)
+        with _decoding():
+            return _decode_reply(reply or b"{}")
+
+
+def same_machine(one: MachineId, other: MachineId) -> bool:
+    return (one.hostname.lower(), one.ip) == (other.hostname.lower(), other.ip)
+
+
+_decode_reply = msgspec.json.Decoder(_Reply).decode
+_decode_agent = msgspec.json.Decoder(_Agent).decode
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise MasterUnavailable(f"an operator API reply is malformed: {error}") from None
+
+
+def _listing(agent: _Agent) -> Listing:
+    return Listing(
+        agent.agent_info.id.value,
+        agent.agent_info.hostname,
+        decode_bundle(bytes(agent.total_resources)),
+        decode_bundle(bytes(agent.allocated_resources)),
+        decode_bundle(bytes(agent.offered_resources)),
+        decode_attributes(bytes(agent.agent_info.attributes)),
+        agent.active,
+        agent.deactivated,
+        agent.drain_info,
+        agent.pid,
+        sys.intern(agent.version),
+        agent.registered_time,
+    )

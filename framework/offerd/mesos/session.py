@@ -1,0 +1,154 @@
+"""Stays subscribed: heartbeats, backoff, and the same framework id each time."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from yarl import URL
+
+from offerd.mesos import calls
+from offerd.mesos.events import Error, Event, Subscribed, decode_event
+from offerd.mesos.link import Link
+from offerd.mesos.recordio import ProtocolError, RecordReader
+from offerd.mesos.settings import MesosSettings
+from offerd.mesos.transport import Stream, Transport
+from offerd.model.errors import MasterUnavailable
+from offerd.model.messages import Id
+
+log = logging.getLogger(__name__)
+
+FIRST_BACKOFF, MAX_BACKOFF = 0.1, 15
+STABLE_SECONDS = 5
+LAST_WORDS_SECONDS = 0.25
+FAILED_OVER, REMOVED = "Framework failed over", "Framework has been removed"
+
+
+@dataclass(frozen=True)
+class Connected:
+    framework_id: str
+    master: URL
+    link: Link
+
+
+@dataclass(frozen=True)
+class Disconnected:
+    reason: str
+    removed: bool = False
+    """Mesos has retired the framework id, and killed its tasks."""
+
+
+class _Refused(Exception):
+    """An ERROR event."""
+
+
+class Session:
+    def __init__(
+        self,
+        settings: MesosSettings,
+        transport: Transport,
+        framework_id: str | None,
+        deliver: Callable[[Event | Connected | Disconnected], None],
+        rng: random.Random,
+    ) -> None:
+        self._settings = settings
+        self._transport = transport
+        self._framework_id = framework_id
+        self._deliver = deliver
+        self._rng = rng
+        self._subscribed_at: float | None = None
+
+    async def run(self) -> None:
+        """Returns only when subscribing again would do harm, or cannot work."""
+        loop = asyncio.get_running_loop()
+        backoff, last_reason, abandoned = FIRST_BACKOFF, "", 0
+        while True:
+            self._subscribed_at = None
+            try:
+                await self._subscribe()
+            except _Refused as error:
+                # A SUBSCRIBE that we gave up on may reach the master after its successor, and displace it.
+                if FAILED_OVER in str(error) and abandoned:
+                    abandoned -= 1
+                elif final := _final_word(str(error), self._framework_id):
+                    log.error("%s", final.reason)
+                    return self._deliver(final)
+                reason = f"the master refused the framework: {error}"
+            except MasterUnavailable as error:
+                abandoned += "timedOut" in error.details
+                reason = str(error)
+            except ProtocolError as error:
+                reason = f"bad data from the master: {error}"
+            self._deliver(Disconnected(reason))
+            if reason != last_reason or self._subscribed_at is not None:
+                log.warning("%s; trying again", reason)
+            if self._subscribed_at is not None and loop.time() - self._subscribed_at > STABLE_SECONDS:
+                backoff, abandoned = FIRST_BACKOFF, 0
+            await asyncio.sleep(backoff * self._rng.uniform(0.5, 1))
+            backoff, last_reason = min(backoff * 2 ** (1 / len(self._settings.masters)), MAX_BACKOFF), reason
+
+    async def _subscribe(self) -> None:
+        call = calls.subscribe(self._settings, self._framework_id)
+        async with self._transport.subscribe(
+            call.json(Id(self._framework_id) if self._framework_id else None)
+        ) as stream:
+            await self._follow(stream)
+
+    async def _follow(self, stream: Stream) -> None:
+        loop = asyncio.get_running_loop()
+        reader, link, patience = RecordReader(), None, self._settings.call_timeout
+        reason = "the subscription ended"
+        try:
+            async with asyncio.timeout(patience) as silence:
+                while chunk := await stream.read():
+                    for record in reader.feed(chunk):
+                        event = decode_event(record)
+                        if isinstance(event, Error):
+                            raise _Refused(event.message)
+                        if isinstance(event, Subscribed) and link is None:
+                            patience = event.heartbeat_interval_seconds * self._settings.missed_heartbeats
+                            link = await self._connect(stream, event)
+                            link.closed.add_done_callback(lambda _: self._wind_down(silence))
+                        elif event is not None:
+                            if link is None:
+                                raise ProtocolError("an event came before SUBSCRIBED")
+                            self._deliver(event)
+                    if not (link and link.closed.done()):
+                        silence.reschedule(loop.time() + patience)
+            reason = f"{stream.master} closed the stream"
+        except TimeoutError:
+            reason = f"{stream.master} has sent no heartbeat for {patience:g} s"
+        finally:
+            if link:
+                link.close(reason)
+        raise MasterUnavailable(link.closed.result() if link else reason)
+
+    @staticmethod
+    def _wind_down(silence: asyncio.Timeout) -> None:
+        """Read on for a moment after calls fail, since an ERROR event may say why."""
+        with suppress(RuntimeError):  # the stream has ended already
+            silence.reschedule(asyncio.get_running_loop().time() + LAST_WORDS_SECONDS)
+
+    async def _connect(self, stream: Stream, event: Subscribed) -> Link:
+        self._framework_id = event.framework_id.value
+        link = await stream.open_link(self._framework_id)
+        self._subscribed_at = asyncio.get_running_loop().time()
+        log.info("subscribed to %s as framework %s", stream.master, self._framework_id)
+        self._deliver(Connected(self._framework_id, stream.master, link))
+        return link
+
+
+def _final_word(message: str, framework_id: str | None) -> Disconnected | None:
+    if FAILED_OVER in message:
+        return Disconnected(
+            f"another scheduler has subscribed as framework {framework_id}; stop that one, then restart this one"
+        )
+    if REMOVED in message:
+        return Disconnected(
+            f"Mesos has removed framework {framework_id} and its tasks, by a teardown or after the failover timeout;"
+            " run `offerd teardown` to forget the id, then start again under a new one",
+            removed=True,
+        )
+    return None

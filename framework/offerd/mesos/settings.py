@@ -1,0 +1,91 @@
+"""The `[mesos]` settings."""
+
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+from yarl import URL
+
+from offerd.model.units import Duration
+from offerd.model.validation import Model, Name, TextList
+
+DEFAULT_PORT = 5050
+DAY = 86400
+
+
+def parse_master(address: str) -> URL:
+    address = address.strip()
+    if "@" in address:
+        raise ValueError("a master address takes no credentials; set mesos.principal and mesos.secret")
+    problem = ValueError(f"{address!r} is not a master address; write it like host:5050 or https://host:5050")
+    try:
+        url = URL(address if "://" in address else f"http://{address}")
+        port = url.explicit_port
+    except ValueError:
+        raise problem from None
+    if url.scheme not in ("http", "https") or not re.fullmatch(r"[\w.:-]+", url.host or "") or port == 0:
+        raise problem
+    if url.path_qs not in ("", "/"):
+        raise problem
+    return url.origin().with_port(port or DEFAULT_PORT)
+
+
+def _valid_masters(masters: str) -> str:
+    for address in masters.split(","):
+        parse_master(address)
+    return masters
+
+
+def _valid_role(role: str) -> str:
+    """Mesos's own rules for role names."""
+    parts = role.split("/")
+    wrong = any(part in ("", ".", "..", "*") or part.startswith("-") for part in parts)
+    if role != "*" and (wrong or re.search(r"[\s\x00-\x1f\x7f]", role)):
+        raise ValueError(f"{role!r} is not a role name that Mesos accepts")
+    return role
+
+
+class MesosSettings(Model):
+    master: Annotated[
+        str,
+        BeforeValidator(lambda value: ",".join(map(str, value)) if isinstance(value, list) else value),
+        AfterValidator(_valid_masters),
+    ] = Field(f"127.0.0.1:{DEFAULT_PORT}", description="`host:port`, `http(s)://host:port`, or several with commas")
+    name: Name = Field("offerd", description="The framework's name, as the master shows it")
+    roles: Annotated[TextList, AfterValidator(lambda roles: tuple(dict.fromkeys(map(_valid_role, roles))))] = Field(
+        ("offerd",), min_length=1, description="The roles to take offers for; `*` cannot reserve"
+    )
+    user: Name = Field("nobody", description="The user that tasks run as; it cannot change once registered")
+    principal: Name | None = Field(None, description="The framework's principal, and its HTTP Basic login")
+    secret: SecretStr | None = Field(None, description="The HTTP Basic password")
+    secret_file: Path | None = Field(None, description="A file that holds the password")
+    authenticate_to_agents: bool = Field(False, description="Send the same login to agents, for metrics and logs")
+    failover_timeout: Duration = Field(
+        28 * DAY, ge=60, description="How long Mesos keeps the tasks running while offerd is away"
+    )
+    call_timeout: Duration = Field(30, gt=0, description="How long the master may take over a reply")
+    missed_heartbeats: int = Field(5, ge=1, description="Heartbeats missed before the stream is given up")
+    agent_list_interval: Duration = Field(10, gt=0, description="How often the agent list is read")
+
+    @cached_property
+    def masters(self) -> list[URL]:
+        return [parse_master(address) for address in self.master.split(",")]
+
+    @cached_property
+    def password(self) -> str | None:
+        if self.secret_file:
+            return self.secret_file.read_text(encoding="utf-8-sig").strip()
+        return self.secret.get_secret_value() if self.secret else None
+
+    @model_validator(mode="after")
+    def _has_whole_credentials(self) -> Self:
+        try:
+            if self.password is not None and not self.principal:
+                raise ValueError("a secret needs a principal")
+        except OSError as error:
+            raise ValueError(f"cannot read secret_file {self.secret_file}: {error.strerror}") from None
+        if self.principal and ":" in self.principal and self.password is not None:
+            raise ValueError("HTTP Basic allows no colon in the principal")
+        return self

@@ -1,0 +1,146 @@
+"""HTTP to masters and agents: finding the leader, the subscription's stream, operator calls."""
+
+import asyncio
+import base64
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from typing import NamedTuple, Protocol
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from offerd.mesos.calls import Json
+from offerd.mesos.link import Link, PipelinedLink
+from offerd.mesos.settings import MesosSettings
+from offerd.model.errors import MasterUnavailable
+
+MAX_REDIRECTS = 5
+CONNECT_SECONDS = 5
+SCHEDULER_PATH, OPERATOR_PATH = "/api/v1/scheduler", "/api/v1"
+
+
+class Stream(NamedTuple):
+    master: URL
+    read: Callable[[], Awaitable[bytes]]
+    """The next chunk; empty at the end."""
+    open_link: Callable[[str], Awaitable[Link]]
+    """Takes the framework id."""
+
+
+class Transport(Protocol):
+    """Every failure is a `MasterUnavailable`."""
+
+    def subscribe(self, call: Json) -> AbstractAsyncContextManager[Stream]: ...
+
+    async def operate(self, call: Json) -> bytes:
+        """Send an operator call to the leading master."""
+
+    async def ask_agent(self, address: str, path: str, call: Json | None = None) -> bytes:
+        """POST a call to an agent at `ip:port` or, with no call, GET the path."""
+
+
+class HttpTransport:
+    def __init__(self, settings: MesosSettings) -> None:
+        self._settings = settings
+        self._masters = list(settings.masters)
+        self._leader = self._masters[0]
+        self._tls = ssl.create_default_context() if any(url.scheme == "https" for url in self._masters) else None
+        self._plain_headers = {"Content-Type": "application/json", "Accept": "application/json"}
+        self._headers = dict(self._plain_headers)
+        if settings.password is not None:
+            login = base64.b64encode(f"{settings.principal}:{settings.password}".encode()).decode()
+            self._headers["Authorization"] = f"Basic {login}"
+        self._http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=self._tls or True),
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+            read_bufsize=2**18,
+            skip_auto_headers=["Accept-Encoding"],  # compressing would cost the master's one actor
+        )
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    @asynccontextmanager
+    async def subscribe(self, call: Json) -> AsyncIterator[Stream]:
+        first = self._masters[0]
+        self._masters.append(self._masters.pop(0))
+        with _translating_errors(first):
+            async with asyncio.timeout(self._settings.call_timeout):
+                response = await self._post(first.with_path(SCHEDULER_PATH), call)
+        url = response.url
+        self._leader = url.origin()
+
+        async def read() -> bytes:
+            with _translating_errors(url):
+                return await response.content.readany()
+
+        async def open_link(framework_id: str) -> Link:
+            stream_id = response.headers.get("Mesos-Stream-Id", "")
+            headers = {"Host": url.raw_authority, "Mesos-Stream-Id": stream_id, **self._headers}
+            link = PipelinedLink(url.raw_path, headers, framework_id, self._settings.call_timeout)
+            tls = self._tls if url.scheme == "https" else None
+            with _translating_errors(url):
+                async with asyncio.timeout(CONNECT_SECONDS):
+                    await asyncio.get_running_loop().create_connection(
+                        lambda: link, url.raw_host or "", url.port or 0, ssl=tls
+                    )
+            return link
+
+        try:
+            yield Stream(self._leader, read, open_link)
+        finally:
+            response.close()
+
+    async def operate(self, call: Json) -> bytes:
+        with _translating_errors(self._leader):
+            async with asyncio.timeout(self._settings.call_timeout):
+                async with await self._post(self._leader.with_path(OPERATOR_PATH), call) as response:
+                    return await response.read()
+
+    async def ask_agent(self, address: str, path: str, call: Json | None = None) -> bytes:
+        headers = self._headers if self._settings.authenticate_to_agents else self._plain_headers
+        method, body = ("POST", msgspec.json.encode(call)) if call else ("GET", None)
+        url = URL(f"{self._leader.scheme}://{address}{path}", encoded=True)
+        with _translating_errors(url):
+            async with (
+                asyncio.timeout(self._settings.call_timeout),
+                self._http.request(method, url, data=body, headers=headers, allow_redirects=False) as response,
+            ):
+                await _raise_for_status(response)
+                return await response.read()
+
+    async def _post(self, url: URL, call: Json) -> aiohttp.ClientResponse:
+        """Follow redirects by hand: they have no scheme, and aiohttp would drop the credentials."""
+        body = msgspec.json.encode(call)
+        for _ in range(MAX_REDIRECTS + 1):
+            response = await self._http.post(url, data=body, headers=self._headers, allow_redirects=False)
+            if response.status != 307:
+                await _raise_for_status(response)
+                return response
+            response.release()
+            location = response.headers.get("Location", "")
+            leader = URL(location if "//" in location else f"//{location}")
+            url = URL.build(scheme=url.scheme, authority=leader.authority, path=url.path)
+        raise MasterUnavailable(f"the masters redirect in a circle, last to {url.origin()}")
+
+
+async def _raise_for_status(response: aiohttp.ClientResponse) -> None:
+    if response.status >= 300:
+        text = (await response.content.read(500)).decode(errors="replace").strip()
+        response.close()
+        advice = "; check mesos.principal and mesos.secret" if response.status == 401 else ""
+        message = f"{response.url.origin()} answered {response.status} {text or response.reason}{advice}"
+        raise MasterUnavailable(message, httpStatus=response.status)
+
+
+@contextmanager
+def _translating_errors(url: URL) -> Iterator[None]:
+    try:
+        yield
+    except TimeoutError:
+        raise MasterUnavailable(f"{url.origin()} did not answer in time", timedOut=True) from None
+    except (aiohttp.ClientError, OSError, ValueError) as error:
+        cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error
+        raise MasterUnavailable(f"cannot reach {url.origin()}: {cause}") from None

@@ -1,0 +1,48 @@
+"""At most one deadline a key, in a heap."""
+
+import heapq
+import math
+
+
+class Deadlines:
+    def __init__(self) -> None:
+        self._when: dict[str, float] = {}
+        self._heap: list[tuple[float, str]] = []  # moved and cancelled entries stay until they surface
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._when
+
+    def __len__(self) -> int:
+        return len(self._when)
+
+    def get(self, key: str) -> float | None:
+        return self._when.get(key)
+
+    def set(self, key: str, when: float) -> None:
+        """An infinite deadline is kept, and never comes."""
+        self._when[key] = when
+        heapq.heappush(self._heap, (when, key))
+        if len(self._heap) > 2 * len(self._when) + 1024:
+            self._heap = [(when, key) for key, when in self._when.items()]
+            heapq.heapify(self._heap)
+
+    def cancel(self, key: str) -> None:
+        self._when.pop(key, None)
+
+    def clear(self) -> None:
+        self._when.clear()
+        self._heap.clear()
+
+    @property
+    def earliest(self) -> float:
+        """No deadline is before this. It may be one that was cancelled."""
+        return self._heap[0][0] if self._heap else math.inf
+
+    def pop_due(self, now: float, most: int = 1000) -> list[str]:
+        due: list[str] = []
+        while self._heap and self._heap[0][0] <= now and len(due) < most:
+            when, key = heapq.heappop(self._heap)
+            if self._when.get(key) == when:
+                del self._when[key]
+                due.append(key)
+        return due

@@ -1,0 +1,279 @@
+"""How a caller describes a task to launch."""
+
+import unicodedata
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from offerd.model.filters import Constraint, LabelList, ResourceConfig, Textual
+from offerd.model.requested import MesosResources
+from offerd.model.units import Duration
+from offerd.model.validation import CamelModel, Count, IdText, Model, Name, WrappedId
+
+Port = Annotated[int, Field(ge=0, le=65535)]
+
+
+def _valid_mesos_id(text: str) -> str:
+    if text in (".", "..") or len(text.encode()) > 255:
+        raise ValueError("an id has 1 to 255 bytes, and is not '.' or '..'")
+    if any(char in "/\\" or unicodedata.category(char) == "Cc" for char in set(text)):
+        raise ValueError("an id has no slashes or control characters")
+    return text
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("a process cannot be given a NUL character")
+    return text
+
+
+def _as_variables(environment: object) -> object:
+    """A plain mapping of names to values will do for Mesos's `{"variables": […]}`."""
+    if isinstance(environment, Mapping) and not isinstance(environment.get("variables"), list | tuple):
+        return {"variables": [{"name": name, "value": value} for name, value in environment.items()]}
+    return environment
+
+
+MesosId = Annotated[IdText, AfterValidator(_valid_mesos_id)]
+ProcessText = Annotated[Textual, AfterValidator(_without_nul)]
+VariableName = Annotated[str, Field(pattern=r"^[^=\x00]+$")]
+Base64 = Annotated[str, Field(pattern=r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$")]
+
+
+class SecretReference(Model):
+    name: Name
+    key: str | None = None
+
+
+class Secret(Model):
+    type: Literal["REFERENCE"]
+    reference: SecretReference
+
+
+class Variable(Model):
+    name: VariableName
+    type: Literal["VALUE", "SECRET"] | None = None
+    value: ProcessText | None = Field(None, repr=False)
+    secret: Secret | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.secret is not None) != (self.type == "SECRET") or (self.secret is None) == (self.value is None):
+            raise ValueError("a variable has a value, or type SECRET and a secret")
+        return self
+
+
+class Environment(Model):
+    variables: tuple[Variable, ...] = ()
+
+
+class Uri(Model):
+    value: Annotated[str, Field(min_length=1)]
+    executable: bool | None = None
+    extract: bool | None = None
+    cache: bool | None = None
+    output_file: str | None = None
+
+
+class MesosMessage(Model):
+    @cached_property
+    def mesos_json(self) -> dict[str, Any]:
+        """Shared between launches, so not to be changed."""
+        return self.model_dump(exclude_none=True)
+
+
+class CommandInfo(MesosMessage):
+    value: ProcessText | None = None
+    shell: bool = True
+    arguments: tuple[ProcessText, ...] = ()
+    environment: Annotated[Environment, BeforeValidator(_as_variables)] = Environment.model_construct()
+    uris: tuple[Annotated[Uri, BeforeValidator(lambda uri: {"value": uri} if isinstance(uri, str) else uri)], ...] = ()
+    user: Name | None = None
+
+
+class DockerImage(Model):
+    name: Name
+
+
+class Image(Model):
+    type: Literal["DOCKER", "APPC"]
+    docker: DockerImage | None = None
+    appc: dict[str, Any] | None = None
+    cached: bool | None = None
+
+
+class MesosContainer(Model):
+    image: Image | None = None
+
+
+class PortMapping(Model):
+    host_port: Port
+    container_port: Port
+    protocol: str | None = None
+
+
+class DockerParameter(Model):
+    key: str
+    value: str
+
+
+class DockerContainer(Model):
+    image: Name
+    network: Literal["HOST", "BRIDGE", "NONE", "USER"] | None = None
+    port_mappings: tuple[PortMapping, ...] = ()
+    privileged: bool | None = None
+    parameters: tuple[DockerParameter, ...] = ()
+    force_pull_image: bool | None = None
+
+
+class ContainerVolume(Model):
+    container_path: str
+    mode: Literal["RW", "RO"]
+    host_path: str | None = None
+    image: Image | None = None
+    source: dict[str, Any] | None = None
+
+
+class ContainerInfo(MesosMessage):
+    type: Literal["MESOS", "DOCKER"]
+    mesos: MesosContainer | None = None
+    docker: DockerContainer | None = None
+    hostname: str | None = None
+    volumes: tuple[ContainerVolume, ...] = ()
+    network_infos: tuple[dict[str, Any], ...] = ()
+    linux_info: dict[str, Any] | None = None
+    rlimit_info: dict[str, Any] | None = None
+    tty_info: dict[str, Any] | None = None
+
+    @classmethod
+    def of_image(cls, name: str) -> Self:
+        """A Docker image, run by the Mesos containerizer."""
+        return cls(type="MESOS", mesos=MesosContainer(image=Image(type="DOCKER", docker=DockerImage(name=name))))
+
+    @property
+    def has_image(self) -> bool:
+        return self.docker is not None or (self.mesos is not None and self.mesos.image is not None)
+
+    @model_validator(mode="after")
+    def _agrees_with_its_type(self) -> Self:
+        if (self.type == "DOCKER") != (self.docker is not None):
+            raise ValueError("`docker` goes with type DOCKER, and only with it")
+        return self
+
+
+class ExecutorInfo(Model):
+    """A custom executor. Without a command of its own it takes the task's command and container."""
+
+    type: Literal["CUSTOM"] = "CUSTOM"
+    executor_id: MesosId | None = None
+    framework_id: WrappedId | None = None
+    name: str | None = None
+    command: CommandInfo | None = None
+    container: ContainerInfo | None = None
+    resources: MesosResources = ()
+    data: Base64 | None = None
+
+
+class PortConfig(CamelModel):
+    name: Name
+    value: Port = 0
+    env_name: VariableName | None = None
+
+
+class CommandCheck(CamelModel):
+    command: Annotated[ProcessText, Field(min_length=1)]
+    unshare_environments: bool = False
+
+
+class HttpCheck(CamelModel):
+    scheme: Literal["http", "https"] = "http"
+    port: Port | Name
+    """A number, or the name of one of the task's ports."""
+    path: Annotated[str, Field(pattern="^/")] = "/"
+
+
+class TcpCheck(CamelModel):
+    port: Port | Name
+
+
+class HealthCheckConfig(CamelModel):
+    """A zero leaves Mesos's default."""
+
+    enabled: bool = True
+    type: Literal["COMMAND", "HTTP", "TCP"] | None = None
+    initial_interval_secs: Duration = 0
+    interval_secs: Duration = 0
+    timeout_secs: Duration = 0
+    grace_period_secs: Duration | None = None
+    max_consecutive_failures: Count = 0
+    command_check: CommandCheck | None = None
+    http_check: HttpCheck | None = None
+    tcp_check: TcpCheck | None = None
+
+    @model_validator(mode="after")
+    def _has_one_check(self) -> Self:
+        checks = {"COMMAND": self.command_check, "HTTP": self.http_check, "TCP": self.tcp_check}
+        given = [name for name, check in checks.items() if check]
+        if self.enabled and (len(given) != 1 or self.type not in (None, *given)):
+            raise ValueError("give one of commandCheck, httpCheck and tcpCheck, in agreement with `type`")
+        return self
+
+
+class TaskConfig(CamelModel):
+    name: str = ""
+    labels: LabelList = ()
+    resource: ResourceConfig
+    command: CommandInfo | None = None
+    container: ContainerInfo | None = None
+    executor: ExecutorInfo | None = None
+    health_check: HealthCheckConfig | None = None
+    ports: tuple[PortConfig, ...] = ()
+    constraint: Constraint | None = None
+    controller: bool = False
+    kill_grace_period_seconds: Duration = 0
+    revocable: bool = False
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        if not self.resource.quantities:
+            raise ValueError("resource: a task needs some, such as cpuLimit and memLimitMb")
+        command = (self.executor and self.executor.command) or self.command
+        container = (self.executor and self.executor.container) or self.container
+        if not (command and command.value and command.value.strip()) and not (container and container.has_image):
+            raise ValueError("command: a task needs a command, or a container with an image")
+        if self.executor and self.executor.command and self.command:
+            raise ValueError("command: give the task a command or its executor one, not both")
+        names = [port.name for port in self.ports]
+        if len(set(names)) != len(names):
+            raise ValueError("ports: two have the same name")
+        check = self.health_check and (self.health_check.http_check or self.health_check.tcp_check)
+        if check and isinstance(check.port, str) and check.port not in names:
+            raise ValueError(f"healthCheck: the task has no port named {check.port!r}")
+        return self
+
+
+class Volume(CamelModel):
+    id: Annotated[MesosId, Field(pattern=r"^\S+$")]
+    container_path: Annotated[str, Field(min_length=1)] | None = None
+    resource: MesosResources = ()
+
+
+class LaunchableTask(CamelModel):
+    config: TaskConfig
+    task_id: MesosId | None = None
+    """Made up if left out."""
+    id: IdText | None = None
+    """The name that a host is held for, and that outlives one attempt. By default the task id."""
+    ports: dict[str, Port] = Field(default_factory=dict)
+    """Chosen numbers for dynamic ports. The rest are picked from the offers."""
+    volume: Volume | None = None
+    key: Annotated[str, Field(min_length=1, max_length=1024)] | None = None
+    """A launch with a key that this owner has used returns that task and starts nothing."""
+    environment: dict[VariableName, ProcessText] = Field(default_factory=dict, repr=False)
+    """Added to the command's own, so that many tasks can share one config."""
+    data: Base64 | None = None
+    """Handed to a custom executor."""
+    owner_evicts: bool = False
+    """A drain leaves this task for its owner to kill."""

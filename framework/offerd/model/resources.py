@@ -1,0 +1,162 @@
+"""Sums over Mesos resources, and the offers and agents that carry them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from offerd.model.messages import Attribute, DrainInfo, Id, Message, Nanoseconds, Resource, Unavailability
+from offerd.model.units import MILLI, Amounts, add_amounts, to_amounts, to_milli
+
+PORTS = "ports"
+REVOCABLE_CPUS = "revocable_cpus"
+
+Tag = tuple[str, str]
+"""What a request names to get resources that are set aside: a volume or a labelled reservation."""
+VOLUME, RESERVATION = "volume", "reservation"
+
+
+def reservation_name(labels: dict[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in sorted(labels.items()))
+
+
+def reservation_labels(resource: Resource) -> dict[str, str]:
+    labels = resource.reservations[-1].labels if resource.reservations else None
+    return labels.as_dict() if labels else {}
+
+
+def reservation_tag(resource: Resource) -> Tag | None:
+    labels = reservation_labels(resource)
+    return (RESERVATION, reservation_name(labels)) if labels else None
+
+
+def volume_tag(resource: Resource) -> Tag | None:
+    return (VOLUME, resource.disk.persistence.id) if resource.disk and resource.disk.persistence else None
+
+
+def kind_of(resource: Resource) -> str | None:
+    """The name that a resource is counted under. Of revocable resources only cpus count."""
+    if resource.revocable is None:
+        return resource.name
+    return REVOCABLE_CPUS if resource.name == "cpus" else None
+
+
+def amount_of(resource: Resource) -> int:
+    """Thousandths of a scalar, or of a count of ports."""
+    if resource.scalar is not None:
+        return to_milli(resource.scalar.value)
+    if resource.ranges is not None and resource.name == PORTS:
+        return MILLI * sum(max(0, span.end - span.begin + 1) for span in resource.ranges.range)
+    return 0
+
+
+def task_amounts(quantities: Mapping[str, float], revocable: bool) -> Amounts:
+    """What a task takes. A revocable one takes revocable cpus, and ordinary everything else."""
+    amounts = to_amounts(quantities)
+    if revocable and "cpus" in amounts:
+        amounts[REVOCABLE_CPUS] = amounts.pop("cpus")
+    return amounts
+
+
+def is_general(resource: Resource) -> bool:
+    """Whether any task may use it. PATH and MOUNT disks serve volumes only."""
+    return resource.disk is None and not (resource.reservations and reservation_labels(resource))
+
+
+@dataclass(slots=True, frozen=True)
+class Bundle:
+    """Resources with their sums. Equal bundles are shared, so nothing in one may be changed."""
+
+    resources: tuple[Resource, ...]
+    total: Amounts
+    general: Amounts
+    aside: dict[Tag, Amounts]
+    rank: int
+    """Orders bundles by their general gpus, then cpus, mem and disk."""
+    is_plain: bool
+    """Nothing in it is revocable or set aside."""
+
+    def __add__(self, other: "Bundle") -> "Bundle":
+        if not self.resources:
+            return other
+        general = add_amounts(dict(self.general), other.general)
+        aside = {
+            tag: add_amounts(dict(self.aside.get(tag, {})), other.aside.get(tag, {}))
+            for tag in self.aside | other.aside
+        }
+        total = add_amounts(dict(self.total), other.total)
+        return Bundle(
+            self.resources + other.resources, total, general, aside, _rank(general), self.is_plain and other.is_plain
+        )
+
+    def reservations_for(self, tags: tuple[Tag, ...]) -> set[Tag]:
+        """The reservations named, and those that the named volumes lie in."""
+        named = {reservation_tag(resource) for resource in self.resources if volume_tag(resource) in tags}
+        return {tag for tag in (*tags, *named) if tag and tag[0] == RESERVATION}
+
+    @classmethod
+    def of(cls, resources: Iterable[Resource]) -> "Bundle":
+        resources = tuple(resources)
+        total: Amounts = {}
+        general: Amounts = {}
+        aside: dict[Tag, Amounts] = {}
+        for resource in resources:
+            if (kind := kind_of(resource)) and (amount := amount_of(resource)):
+                total[kind] = total.get(kind, 0) + amount
+                if is_general(resource):
+                    general[kind] = general.get(kind, 0) + amount
+                elif tag := volume_tag(resource) or reservation_tag(resource):
+                    sums = aside.setdefault(tag, {})
+                    sums[kind] = sums.get(kind, 0) + amount
+        if general == total:
+            general = total
+        is_plain = general is total and not any(resource.revocable for resource in resources)
+        return cls(resources, total, general, aside or _NOTHING_ASIDE, _rank(general), is_plain)
+
+
+def _rank(amounts: Amounts) -> int:
+    """Four figures in 63 bits: up to 62 GPUs, 1,048 cpus, 8 TiB in MiB and 16 TiB in GiB."""
+    gpus = min(amounts.get("gpus", 0) // MILLI, 2**6 - 2)
+    cpus = min(amounts.get("cpus", 0), 2**20 - 1)
+    mem = min(amounts.get("mem", 0) // MILLI, 2**23 - 1)
+    disk = min(amounts.get("disk", 0) // (1024 * MILLI), 2**14 - 1)
+    return gpus << 57 | cpus << 37 | mem << 14 | disk
+
+
+_NOTHING_ASIDE: dict[Tag, Amounts] = {}
+EMPTY = Bundle.of(())
+
+
+class Offer(Message, frozen=True):
+    id: str
+    agent_id: str
+    hostname: str
+    role: str
+    bundle: Bundle
+    attributes: tuple[Attribute, ...] = ()
+    unavailability: Unavailability | None = None
+    executor_ids: tuple[Id, ...] = ()
+
+
+class Listing(Message, frozen=True):
+    """What the master's agent list says of one agent."""
+
+    agent_id: str
+    hostname: str
+    total: Bundle
+    allocated: Bundle = EMPTY
+    offered: Bundle = EMPTY
+    attributes: tuple[Attribute, ...] = ()
+    active: bool = True
+    deactivated: bool = False
+    drain: DrainInfo | None = None
+    pid: str = ""
+    version: str = ""
+    registered: Nanoseconds | None = None
+
+    @property
+    def address(self) -> str:
+        """`ip:port`, from a pid such as `slave(1)@10.0.0.7:5051`."""
+        return self.pid.partition("@")[2]
+
+    @property
+    def ip(self) -> str:
+        return self.address.rpartition(":")[0].strip("[]")

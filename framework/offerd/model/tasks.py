@@ -1,0 +1,103 @@
+"""A task's record, and the meaning of its states."""
+
+import enum
+from typing import Literal
+
+import msgspec
+
+from offerd.model.resources import task_amounts
+from offerd.model.units import Amounts
+
+
+class TaskState(enum.StrEnum):
+    STAGING = "TASK_STAGING"
+    STARTING = "TASK_STARTING"
+    RUNNING = "TASK_RUNNING"
+    KILLING = "TASK_KILLING"
+    UNREACHABLE = "TASK_UNREACHABLE"
+    UNKNOWN = "TASK_UNKNOWN"
+    FINISHED = "TASK_FINISHED"
+    FAILED = "TASK_FAILED"
+    KILLED = "TASK_KILLED"
+    ERROR = "TASK_ERROR"
+    DROPPED = "TASK_DROPPED"
+    GONE = "TASK_GONE"
+    GONE_BY_OPERATOR = "TASK_GONE_BY_OPERATOR"
+    LOST = "TASK_LOST"
+
+
+ACTIVE = frozenset({TaskState.STAGING, TaskState.STARTING, TaskState.RUNNING, TaskState.KILLING})
+"""The task holds resources on an agent that the master can reach."""
+OUT_OF_TOUCH = frozenset({TaskState.UNREACHABLE, TaskState.UNKNOWN})
+FINAL = frozenset({TaskState.FINISHED, TaskState.FAILED, TaskState.KILLED})
+"""The task was seen to end. The other terminal states are the master's verdict, which an agent can overturn."""
+TERMINAL = frozenset(TaskState) - ACTIVE - OUT_OF_TOUCH
+
+RECONCILIATION = "REASON_RECONCILIATION"
+
+
+class TaskRecord(msgspec.Struct, frozen=True, gc=False):
+    """All that is stored of a task. Its command and environment are not, as they may hold secrets."""
+
+    id: str
+    state: TaskState
+    hostname: str = ""
+    agent_id: str = ""
+    name: str = ""
+    owner: str = ""
+    key: str | None = None
+    attempt: int = 1
+    """Rises when a key is launched again because its task never started."""
+    serial: int = 0
+    """The order of launching, and the cursor of task listings."""
+    role: str = ""
+    resources: dict[str, float] = {}
+    revocable: bool = False
+    ports: dict[str, int] = {}
+    labels: dict[str, str] = {}
+    slots: tuple[int, ...] = ()
+    volume: str | None = None
+    executor_id: str | None = None
+    owner_evicts: bool = False
+    adopted: bool = False
+    """Mesos reported this task, and there was no record of it."""
+    killed_by: str | None = None
+    """Why a kill was asked for. It is repeated until the task ends."""
+    reason: str | None = None
+    message: str | None = None
+    healthy: bool | None = None
+    data: str | None = None
+    launched_at: float = 0
+    started_at: float | None = None
+    changed_at: float = 0
+    """When the state last changed."""
+    ended_at: float | None = None
+
+    @property
+    def done(self) -> bool:
+        return self.state in TERMINAL
+
+    def has_reached(self, point: Literal["done", "running"]) -> bool:
+        return self.done or (point == "running" and self.state is TaskState.RUNNING)
+
+    @property
+    def succeeded(self) -> bool:
+        return self.state is TaskState.FINISHED
+
+    @property
+    def never_started(self) -> bool:
+        """Whether it is certain that the command did not run, so that launching it again is safe.
+
+        Updates are stored before they are acknowledged, so a registered agent that knows nothing
+        of a task that we never heard from never got it.
+        """
+        unheard_of = self.state is TaskState.GONE and self.reason == RECONCILIATION
+        return self.started_at is None and (self.state is TaskState.DROPPED or unheard_of)
+
+    @property
+    def amounts(self) -> Amounts:
+        return task_amounts(self.resources, self.revocable)
+
+    def __str__(self) -> str:
+        place = f" on {self.hostname}" if self.hostname else ""
+        return f"{self.id}: {self.state}{place}" + (f" ({self.message})" if self.message else "")

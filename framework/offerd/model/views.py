@@ -1,0 +1,245 @@
+"""Replies of the routes beyond the RPCs: status, listings, the ledger, agents and slots."""
+
+from typing import Literal
+
+import msgspec
+
+from offerd.model.replies import HostOffer, HostState
+from offerd.model.tasks import TaskRecord
+
+Quantities = dict[str, float]
+
+
+class View(msgspec.Struct, frozen=True, gc=False):
+    pass
+
+
+class Status(View, frozen=True):
+    framework_id: str | None
+    connected: bool
+    leader: bool
+    ready: bool
+    master: str
+    problem: str | None
+    """Why the daemon is not ready."""
+    roles: list[str]
+    suppressed: bool
+    kills_disabled: bool
+    hosts: int
+    offers: int
+    leases: int
+    waiting: int
+    tasks: dict[str, int]
+    agent_list_age: float | None
+    agent_list_problem: str | None
+    mailbox: int
+    version: str
+
+
+class TaskPage(View, frozen=True):
+    tasks: list[TaskRecord]
+    next: int | None
+    """Pass it as `after` for the next page."""
+
+
+class HostView(View, frozen=True):
+    hostname: str
+    agent_id: str
+    status: str
+    state: HostState
+    enabled: bool
+    pool: str
+    attributes: dict[str, str] = {}
+    total: Quantities = {}
+    offered: Quantities = {}
+    available: Quantities = {}
+    """What is offered to us or free to be, even while offers are suppressed."""
+    tasks: int = 0
+    held_for: list[str] = []
+    address: str | None = None
+    evict_at: float | None = None
+    load: float | None = None
+
+
+class HostPage(View, frozen=True):
+    hosts: list[HostView]
+    total: int
+
+
+class LeaseView(View, frozen=True):
+    id: str
+    hostname: str
+    agent_id: str
+    role: str
+    owner: str
+    offered: Quantities
+    expires_at: float
+
+
+class LeasePage(View, frozen=True):
+    leases: list[LeaseView]
+    total: int
+
+
+class HoldView(View, frozen=True):
+    id: str
+    kind: Literal["hold", "reservation"]
+    hostname: str
+    agent_id: str
+    expires_at: float
+
+
+class HoldPage(View, frozen=True):
+    holds: list[HoldView]
+    total: int
+
+
+class Explanation(View, frozen=True):
+    """How a filter fares, without leasing anything."""
+
+    now: dict[str, int]
+    """Hosts by result, against the pooled offers."""
+    ever: dict[str, int]
+    """Hosts by result, were they empty."""
+    nearest: str | None
+    """Of the hosts that could run it, the one with least missing."""
+    missing: Quantities
+
+
+class Asset(View, frozen=True):
+    """A labelled reservation or a persistent volume. It is remembered while its agent is away."""
+
+    kind: str
+    name: str
+    hostname: str
+    agent_id: str
+    role: str
+    resources: Quantities
+    state: Literal["creating", "ready", "removing"]
+    reservation: str | None = None
+    """The reservation that a volume lies in."""
+    container_path: str | None = None
+    operation_id: str | None = None
+    changed_at: float = 0
+    reachable: bool = True
+
+
+class VolumePage(View, frozen=True):
+    volumes: list[Asset]
+    total: int
+
+
+class ReservationPage(View, frozen=True):
+    reservations: list[Asset]
+    total: int
+
+
+class Balance(View, frozen=True):
+    """total = running + offered + free + unavailable"""
+
+    running: float
+    offered: float
+    free: float
+    unavailable: float
+    total: float
+
+
+class HostLedger(View, frozen=True):
+    hostname: str
+    agent_id: str
+    is_active: bool
+    num_offers: int
+    resources: dict[str, Balance]
+    watermark: Quantities
+    shortage: Quantities
+
+
+class Ledger(View, frozen=True):
+    num_offers: int
+    resources: dict[str, Balance]
+    max_available: Quantities
+    all_available: Quantities
+    shortage: Quantities
+    queue_lengths: dict[str, int]
+    total_resources: dict[str, Quantities]
+    agent_list_age: float | None
+    hosts: list[HostLedger]
+    total: int
+
+
+class Device(View, frozen=True):
+    id: int
+    type: str
+    brand: str
+
+
+class Container(View, frozen=True):
+    id: str
+    state: str
+    devices: list[Device]
+
+
+class Slot(View, frozen=True):
+    """One unit of an agent's GPU count. Mesos never says which card a task gets."""
+
+    id: str
+    device: Device
+    enabled: bool
+    draining: bool
+    container: Container | None
+
+
+class DeviceStats(View, frozen=True):
+    total: int
+    disabled: int
+    draining: int
+    states: dict[str, int]
+
+
+class SlotStats(View, frozen=True):
+    type_stats: dict[str, DeviceStats]
+    brand_stats: dict[str, DeviceStats]
+
+
+class AgentView(View, frozen=True):
+    id: str
+    hostname: str
+    registered_time: str | None
+    addresses: list[str]
+    version: str
+    enabled: bool
+    draining: bool
+    resource_pools: list[str]
+    capacity: int
+    """Slots in service: in use, or open to new work."""
+    slots: dict[str, Slot]
+    containers: dict[str, Container]
+    slot_stats: SlotStats
+
+
+class AgentPage(View, frozen=True):
+    agents: list[AgentView]
+    total: int
+
+
+class AgentReply(View, frozen=True):
+    agent: AgentView
+
+
+class SlotList(View, frozen=True):
+    slots: list[Slot]
+
+
+class SlotReply(View, frozen=True, omit_defaults=True):
+    slot: Slot
+    note: str | None = None
+
+
+class SlotLease(View, frozen=True):
+    host_offer: HostOffer
+    slots: int
+
+
+class SlotLeases(View, frozen=True):
+    leases: list[SlotLease]
+    filter_result_counts: dict[str, int]

@@ -1,0 +1,191 @@
+"""The pool's picture of the cluster: a machine has agents, and an agent has a host for each role."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+
+from offerd.model.filters import EXCLUSIVE_ATTRIBUTES
+from offerd.model.messages import Attribute, MachineId, Unavailability
+from offerd.model.replies import HostState
+from offerd.model.resources import EMPTY, Bundle, Listing, Offer, Tag
+from offerd.model.tasks import ACTIVE, TaskRecord
+from offerd.model.units import MILLI, Amounts, add_amounts
+from offerd.pool.index import LabelKey
+from offerd.pool.watermark import Watermark
+
+DEFAULT_POOL = "default"
+NOTHING: Amounts = EMPTY.total
+
+
+class Drain(msgspec.Struct, frozen=True):
+    state: HostState
+    cause: Literal["request", "schedule", "master"]
+    evict_at: float | None = None
+    machine: MachineId | None = None
+    """Set once we have taken the machine down."""
+
+
+class Flags(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What operators have said of a hostname. It is stored, and outlasts any agent id."""
+
+    enabled: bool = True
+    draining: bool = False
+    """Disabled, with its tasks left to finish."""
+    drain: Drain | None = None
+    pool: str | None = None
+    disabled_slots: dict[int, bool] = {}
+    """Slot to whether its task is left to finish."""
+
+
+NO_FLAGS = Flags()
+
+
+@dataclass(slots=True, eq=False)
+class Machine:
+    hostname: str
+    agents: list["Agent"] = field(default_factory=list)
+    flags: Flags = NO_FLAGS
+    imposed: Drain | None = None
+    """A drain that follows from what the master says, and so is not stored."""
+
+    @property
+    def drain(self) -> Drain | None:
+        return self.flags.drain or self.imposed
+
+    @property
+    def state(self) -> HostState:
+        if self.imposed and self.imposed.state is HostState.DOWN:
+            return HostState.DOWN
+        return drain.state if (drain := self.drain) else HostState.UP
+
+    @property
+    def evict_at(self) -> float | None:
+        drains = (self.flags.drain, self.imposed)
+        return min((drain.evict_at for drain in drains if drain and drain.evict_at is not None), default=None)
+
+    @property
+    def in_service(self) -> bool:
+        return self.flags.enabled and self.drain is None
+
+    @property
+    def tasks(self) -> list[TaskRecord]:
+        return [task for agent in self.agents for task in agent.tasks.values()]
+
+
+@dataclass(slots=True, eq=False)
+class Agent:
+    id: str
+    machine: Machine
+    watermark: Watermark
+    seen_at: float
+    active: bool = False
+    in_service: bool = True
+    attributes: tuple[Attribute, ...] = ()
+    pool: str = DEFAULT_POOL
+    listing: Listing | None = None
+    total: Amounts = field(default_factory=lambda: NOTHING)
+    """The master's figure or, until there is one, the watermark."""
+    window: Unavailability | None = None
+    hosts: list["Host"] = field(default_factory=list)
+    tasks: dict[str, TaskRecord] = field(default_factory=dict)
+    """Ours that have not ended."""
+    running: Amounts = field(default_factory=dict)
+    running_changed_at: float = 0
+    foreign: Amounts = field(default_factory=lambda: NOTHING)
+    """What other frameworks use, or other roles have reserved."""
+    held_for: tuple[str, ...] = ()
+    reserved_for: str | None = None
+    pins: int = 0
+    """While above zero, its offers are not declined."""
+
+    @property
+    def hostname(self) -> str:
+        return self.machine.hostname
+
+    @property
+    def status(self) -> str:
+        if any(host.lease for host in self.hosts):
+            return "placing"
+        return "reserved" if self.reserved_for else "held" if self.held_for else "ready"
+
+    @property
+    def offered(self) -> Bundle:
+        return self.hosts[0].bundle if len(self.hosts) == 1 else sum((host.bundle for host in self.hosts), EMPTY)
+
+    @property
+    def offers(self) -> list[Offer]:
+        return [offer for host in self.hosts for offer in host.offers.values()]
+
+    @property
+    def exclusive(self) -> bool:
+        return any(attribute.name in EXCLUSIVE_ATTRIBUTES for attribute in self.attributes)
+
+    @property
+    def slot_count(self) -> int:
+        return self.total.get("gpus", 0) // MILLI
+
+    def occupied_slots(self) -> dict[int, TaskRecord]:
+        return {slot: task for task in self.tasks.values() if task.state in ACTIVE for slot in task.slots}
+
+    def open_slots(self) -> list[int]:
+        closed = self.occupied_slots().keys() | self.machine.flags.disabled_slots.keys()
+        return [slot for slot in range(self.slot_count) if slot not in closed]
+
+    def attribute(self, name: str) -> str | None:
+        return next((attribute_text(attribute) for attribute in self.attributes if attribute.name == name), None)
+
+    def labels(self) -> Iterator[LabelKey]:
+        """What HOST constraints count. Ranges give no label."""
+        yield "hostname", self.hostname
+        yield "host_pool", self.pool
+        for attribute in self.attributes:
+            if single := attribute.text or attribute.scalar:
+                yield attribute.name, single.value
+            elif attribute.set:
+                yield from ((attribute.name, item) for item in attribute.set.item)
+
+
+@dataclass(slots=True, eq=False)
+class Host:
+    """An agent's offers for one allocation role: all that one ACCEPT can spend."""
+
+    agent: Agent
+    row: int
+    role: str = ""
+    offers: dict[str, Offer] = field(default_factory=dict)
+    bundle: Bundle = EMPTY
+    usable: Amounts = field(default_factory=lambda: NOTHING)
+    """What the index shows: the general resources, less the GPUs of disabled slots."""
+    lease: "Lease | None" = None
+    decline_at: float = 0
+    refusals: int = 0
+
+    def available(self, tags: tuple[Tag, ...]) -> Amounts:
+        """For a request that names these. A volume brings the rest of the reservation that it lies in."""
+        amounts = dict(self.usable)
+        for tag in self.bundle.reservations_for(tags):
+            add_amounts(amounts, self.bundle.aside.get(tag, NOTHING))
+        return amounts
+
+
+@dataclass(slots=True, eq=False)
+class Lease:
+    id: str
+    host: Host
+    owner: str
+    tags: tuple[Tag, ...] = ()
+    revocable: bool = False
+    rescinded: str | None = None
+    """An offer that the master took back during the lease."""
+
+
+def attribute_text(attribute: Attribute) -> str:
+    if attribute.scalar:
+        return f"{attribute.scalar.value:.15g}"
+    if attribute.set:
+        return ",".join(attribute.set.item)
+    if attribute.ranges:
+        return ",".join(f"{span.begin}-{span.end}" for span in attribute.ranges.range)
+    return attribute.text.value if attribute.text else ""

@@ -1,0 +1,155 @@
+"""Labelled reservations and persistent volumes: the record of them, and of the operations under way.
+
+A record is written before its operation is sent, so a retry finds it and sends nothing. It goes
+only when an operation removes the thing, or its agent is listed without it.
+"""
+
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from offerd.mesos import calls
+from offerd.model.errors import Conflict, NotFound
+from offerd.model.messages import OperationStatus, Resource
+from offerd.model.resources import RESERVATION, VOLUME, Bundle, Tag, reservation_tag, volume_tag
+from offerd.model.units import to_quantities
+from offerd.model.views import Asset
+from offerd.pool.agents import Agent
+from offerd.pool.context import Context
+
+ASSETS = "assets"
+FINISHED = "OPERATION_FINISHED"
+# An operation that its registered agent does not know of never arrived: we acknowledge only what is stored.
+FAILED = {f"OPERATION_{name}" for name in ("FAILED", "ERROR", "DROPPED", "GONE_BY_OPERATOR", "UNKNOWN")}
+ASK_AFTER_SECONDS = 5
+
+
+def describe(agent: Agent, tag: Tag, resources: list[Resource], now: float) -> Asset:
+    first = resources[0]
+    within = reservation_tag(first) if tag[0] == VOLUME else None
+    return Asset(
+        kind=tag[0],
+        name=tag[1],
+        hostname=agent.hostname,
+        agent_id=agent.id,
+        role=first.reservations[-1].role or "",
+        resources=to_quantities(Bundle.of(resources).total),
+        state="ready",
+        reservation=within and within[1],
+        container_path=first.disk.volume.container_path
+        if tag[0] == VOLUME and first.disk and first.disk.volume
+        else None,
+        changed_at=now,
+    )
+
+
+class Assets:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.by_agent: dict[str, dict[Tag, Asset]] = {}
+        self._agent_ids: dict[str, set[str]] = {}
+        self._removed_at: dict[str, float] = {}
+        self._pending: dict[str, Asset] = {}
+        self._listeners: dict[str, list[Callable[[str | None], None]]] = {}
+        self._questions = context.deadlines(self._ask)
+
+    def restore(self, assets: Iterable[Asset]) -> None:
+        for asset in assets:
+            self._index(asset)
+
+    def on(self, agent_id: str) -> dict[Tag, Asset]:
+        return self.by_agent.get(agent_id, {})
+
+    def all(self, kind: str) -> list[Asset]:
+        return [asset for assets in self.by_agent.values() for asset in assets.values() if asset.kind == kind]
+
+    def put(self, asset: Asset) -> None:
+        self._index(asset)
+        self._context.writes[ASSETS][_key(asset)] = asset
+
+    def listen(self, operation_id: str, listener: Callable[[str | None], None]) -> None:
+        """It is told why the operation failed, or None."""
+        self._listeners.setdefault(operation_id, []).append(listener)
+
+    def update(self, status: OperationStatus) -> None:
+        if status.uuid and status.operation_id:
+            self._context.calls.append(calls.acknowledge_operation(status))
+        if status.operation_id and (status.state == FINISHED or status.state in FAILED):
+            failure = None if status.state == FINISHED else f"{status.state}: {status.message or 'no reason given'}"
+            self.conclude(status.operation_id.value, failure)
+
+    def conclude(self, operation_id: str, failure: str | None) -> None:
+        if (asset := self._pending.pop(operation_id, None)) is None:
+            return
+        self._questions.cancel(operation_id)
+        if (asset.state == "creating") == (failure is None):
+            self.put(replace(asset, state="ready", operation_id=None, changed_at=self._context.now))
+        else:
+            self._remove(asset)
+        for listener in self._listeners.pop(operation_id, ()):
+            listener(failure)
+
+    def sync(self, agent: Agent, total: Bundle, asked_at: float) -> None:
+        """Agree with the master's list, except about what has changed since it was asked for."""
+        if (not total.aside and agent.id not in self.by_agent) or self._removed_at.get(agent.id, 0) >= asked_at:
+            return
+        self._removed_at.pop(agent.id, None)
+        listed: dict[Tag, list[Resource]] = {}
+        for resource in total.resources:
+            if resource.reservations and resource.reservations[-1].role in self._context.mesos.roles:
+                for tag in filter(None, (reservation_tag(resource), volume_tag(resource))):
+                    listed.setdefault(tag, []).append(resource)
+        known = self.on(agent.id)
+        for tag, asset in list(known.items()):
+            if tag not in listed and asset.operation_id is None and asset.changed_at < asked_at:
+                self._remove(asset)
+        for tag in listed.keys() - known.keys():
+            self.put(describe(agent, tag, listed[tag], self._context.now))
+            self._drop_from_former_ids(agent, tag)
+
+    def forget(self, name: str, is_active: Callable[[str], bool]) -> None:
+        """Drop the records for a host that is gone for good. Nothing is sent, so no data is touched."""
+        assets = [a for kind in (VOLUME, RESERVATION) for a in self.all(kind) if name in (a.hostname, a.agent_id)]
+        away = [asset for asset in assets if not is_active(asset.agent_id)]
+        if not away:
+            raise (Conflict if assets else NotFound)(f"no volume or reservation is on an absent agent of {name!r}")
+        for asset in away:
+            self.conclude(asset.operation_id or "", "its host was forgotten")
+            self._remove(asset)
+
+    def reconcile(self) -> None:
+        for operation_id in self._pending:
+            self._questions.set(operation_id, self._context.now)
+
+    def _drop_from_former_ids(self, agent: Agent, tag: Tag) -> None:
+        """Volumes stay with the work directory when its agent returns under a new id."""
+        active = {other.id for other in agent.machine.agents if other.active}
+        for agent_id in self._agent_ids.get(agent.hostname, set()) - active:
+            if (asset := self.on(agent_id).get(tag)) and asset.operation_id is None:
+                self._remove(asset)
+
+    def _index(self, asset: Asset) -> None:
+        self.by_agent.setdefault(asset.agent_id, {})[asset.kind, asset.name] = asset
+        self._agent_ids.setdefault(asset.hostname, set()).add(asset.agent_id)
+        if asset.operation_id:
+            self._pending[asset.operation_id] = asset
+            self._questions.set(asset.operation_id, self._context.now + ASK_AFTER_SECONDS)
+
+    def _remove(self, asset: Asset) -> None:
+        assets = self.on(asset.agent_id)
+        if assets.pop((asset.kind, asset.name), None) and not assets:
+            del self.by_agent[asset.agent_id]
+            self._agent_ids[asset.hostname].discard(asset.agent_id)
+        self._removed_at[asset.agent_id] = self._context.now
+        self._context.writes[ASSETS][_key(asset)] = None
+
+    def _ask(self, operation_ids: list[str]) -> None:
+        if self._context.connected:
+            operations = [(operation_id, self._pending[operation_id].agent_id) for operation_id in operation_ids]
+            self._context.calls.append(calls.reconcile_operations(operations))
+            for operation_id in operation_ids:
+                self._questions.set(operation_id, self._context.now + ASK_AFTER_SECONDS)
+
+
+def _key(asset: Asset) -> str:
+    return f"{asset.agent_id}/{asset.kind}/{asset.name}"

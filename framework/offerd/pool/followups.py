@@ -1,0 +1,141 @@
+"""The calls that must be repeated until they are answered: KILL and RECONCILE."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from offerd.mesos import calls
+from offerd.model.errors import KillsDisabled
+from offerd.model.tasks import ACTIVE, FINAL, TaskRecord
+from offerd.pool.context import Context
+from offerd.pool.tasks import TaskTable
+
+FIRST_KILL_REPEAT, LONGEST_REPEAT = 5, 60
+FIRST_RECONCILE_REPEAT = 2
+SILENT_LAUNCH_SECONDS = 30
+RECONCILE_BATCH, BATCH_INTERVAL = 1000, 0.05
+IMPLICIT_AT_LATEST = 15
+
+
+class Backoff:
+    """Doubles each time that it is asked about a task."""
+
+    def __init__(self, first: float) -> None:
+        self._first = first
+        self._last: dict[str, float] = {}
+
+    def next(self, task_id: str) -> float:
+        self._last[task_id] = min(2 * self._last.get(task_id, self._first / 2), LONGEST_REPEAT)
+        return self._last[task_id]
+
+    def reset(self, task_id: str) -> None:
+        self._last.pop(task_id, None)
+
+
+class Followups:
+    def __init__(self, context: Context, tasks: TaskTable) -> None:
+        self._context = context
+        self._tasks = tasks
+        self.kills_disabled = False
+        self._unanswered_launches: set[str] = set()
+        """A KILL or RECONCILE that overtook the ACCEPT would report the task gone, and then it would start."""
+        self._kills = context.deadlines(self._send_kills)
+        self._kill_backoff = Backoff(FIRST_KILL_REPEAT)
+        self._questions = context.deadlines(self._send_questions)
+        self._question_backoff = Backoff(FIRST_RECONCILE_REPEAT)
+        self._round: set[str] = set()
+        self._round_alarm = context.alarm(self.reconcile)
+        self._implicit_alarm = context.alarm(self._reconcile_implicitly)
+
+    def launching(self, task_ids: Iterable[str]) -> None:
+        self._unanswered_launches.update(task_ids)
+
+    def launch_answered(self, task_ids: Iterable[str]) -> None:
+        for task_id in task_ids:
+            self._unanswered_launches.discard(task_id)
+            if record := self._tasks.live.get(task_id):
+                if record.started_at is None and task_id not in self._questions:
+                    self._questions.set(task_id, self._context.now + SILENT_LAUNCH_SECONDS)
+                self._resume_kill(record)
+
+    def heard(self, record: TaskRecord) -> None:
+        """Any update answers a question, and may bring back a task that is to be killed."""
+        task_id = record.id
+        self._questions.cancel(task_id)
+        self._question_backoff.reset(task_id)
+        if self._round:
+            self._round.discard(task_id)
+            if not self._round and self._implicit_alarm:
+                self._implicit_alarm.set(self._context.now)
+        if record.killed_by is not None:
+            if record.state not in ACTIVE:
+                self._kills.cancel(task_id)
+                self._kill_backoff.reset(task_id)
+            elif task_id not in self._kills:
+                self._kills.set(task_id, self._context.now)
+
+    # Kills
+
+    def kill(self, task_ids: Sequence[str], reason: str) -> None:
+        """Record the wish, which outlasts a restart. A task that is out of touch is killed if it returns."""
+        if self.kills_disabled:
+            raise KillsDisabled("kills are disabled; `offerd kills enable` allows them again")
+        if not all(task_id in self._tasks.records for task_id in task_ids):
+            self._context.require_connection()
+        self.condemn(task_ids, reason)
+
+    def condemn(self, task_ids: Iterable[str], reason: str) -> None:
+        """As `kill`; but while kills are disabled, it takes effect when they no longer are."""
+        for task_id in task_ids:
+            self._context.counts["task_kills"] += 1
+            record = self._tasks.records.get(task_id)
+            if record is None:  # the master's answer gives it a record
+                self._context.calls.append(calls.kill(task_id))
+            elif record.killed_by is None and record.state not in FINAL:
+                self._tasks.put(replace(record, killed_by=reason))
+                self._kills.set(task_id, self._context.now)
+
+    def resume_kills(self) -> None:
+        for record in self._tasks.live.values():
+            self._resume_kill(record)
+
+    def _resume_kill(self, record: TaskRecord) -> None:
+        if record.killed_by is not None:
+            self._kills.set(record.id, self._context.now)
+
+    def _send_kills(self, task_ids: list[str]) -> None:
+        if not self.kills_disabled:
+            for record in self._askable(task_ids):
+                if record.state in ACTIVE:
+                    self._context.calls.append(calls.kill(record.id, record.agent_id))
+                    self._kills.set(record.id, self._context.now + self._kill_backoff.next(record.id))
+
+    # Reconciliation
+
+    def reconcile(self) -> None:
+        """Ask about every task that has not ended, and then for any that we do not know of."""
+        now = asked_at = self._context.now
+        self._round = set(self._tasks.live)
+        for place, task_id in enumerate(self._tasks.live):
+            asked_at = now + place // RECONCILE_BATCH * BATCH_INTERVAL
+            self._questions.set(task_id, asked_at)
+        # The master is silent about an agent that has not returned since a failover.
+        self._implicit_alarm.set(asked_at + IMPLICIT_AT_LATEST if self._round else now)
+        self._round_alarm.set(now + self._context.settings.tasks.reconcile_interval)
+
+    def _send_questions(self, task_ids: list[str]) -> None:
+        if records := self._askable(task_ids):
+            self._context.calls.append(calls.reconcile((record.id, record.agent_id) for record in records))
+            self._context.counts["reconciliations_explicit"] += 1
+            for record in records:
+                self._questions.set(record.id, self._context.now + self._question_backoff.next(record.id))
+
+    def _reconcile_implicitly(self) -> None:
+        if self._context.connected:
+            self._context.calls.append(calls.reconcile(()))
+            self._context.counts["reconciliations_implicit"] += 1
+
+    def _askable(self, task_ids: list[str]) -> list[TaskRecord]:
+        """The rest are taken up again by the next subscription, or by their ACCEPT's reply."""
+        live = self._tasks.live if self._context.connected else {}
+        return [live[task_id] for task_id in task_ids if task_id in live and task_id not in self._unanswered_launches]

@@ -1,0 +1,196 @@
+"""Hosts set aside for one task: held for its return, or reserved until it fits."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass
+from typing import Any
+
+from offerd.model.errors import HostAlreadyReserved, HostUnavailable, LimitExceeded, ReservationExists
+from offerd.model.filters import Demand
+from offerd.model.replies import CompletedReservation, HostOffer
+from offerd.model.units import Amounts, covers
+from offerd.model.views import HoldView
+from offerd.pool.agents import Agent
+from offerd.pool.cluster import Cluster
+from offerd.pool.context import Context, Promise, settle
+from offerd.pool.leases import Leases
+from offerd.pool.matching import Matcher
+from offerd.pool.offers import OfferBook
+from offerd.pool.views import host_info, host_offer
+
+MAX_COMPLETED = 10_000
+COMPLETED_AT_ONCE = 10
+
+
+@dataclass(slots=True)
+class _Reservation:
+    agent: Agent
+    demand: Demand
+    owner: str
+    task: dict[str, Any]
+
+
+class Holds:
+    def __init__(self, context: Context, cluster: Cluster, matcher: Matcher, offers: OfferBook, leases: Leases) -> None:
+        self._context = context
+        self._cluster = cluster
+        self._matcher = matcher
+        self._offers = offers
+        self._leases = leases
+        self.held: dict[str, Agent] = {}
+        self._reserved: dict[str, _Reservation] = {}
+        self._pinned: set[Agent] = set()
+        self._hold_expiry = context.deadlines(self._expire_holds)
+        self._reservation_expiry = context.deadlines(self._expire_reservations)
+        self._completed: defaultdict[str, deque[CompletedReservation]] = defaultdict(
+            lambda: deque(maxlen=MAX_COMPLETED)
+        )
+        self._collectors: dict[str, tuple[str, Promise[list[CompletedReservation]]]] = {}
+        self._collector_expiry = context.deadlines(self._dismiss_collectors)
+
+    # Holds
+
+    def hold(self, name: str, *task_ids: str) -> None:
+        """A task has one hold. Repeating it does not extend it."""
+        agent = self._cluster.resolve(name)
+        if agent.reserved_for:
+            raise HostAlreadyReserved(f"{agent.hostname} is reserved for {agent.reserved_for}")
+        if not agent.active:
+            raise HostUnavailable(f"{agent.hostname} is not connected to the master")
+        for task_id in task_ids:
+            if self.held.get(task_id) is not agent:
+                self.release(task_id)
+                self.held[task_id] = agent
+                agent.held_for += (task_id,)
+                self._hold_expiry.set(task_id, self._context.now + self._context.settings.offers.task_hold)
+                self._changed(agent)
+
+    def release(self, *task_ids: str) -> None:
+        for task_id in task_ids:
+            if agent := self.held.pop(task_id, None):
+                agent.held_for = tuple(other for other in agent.held_for if other != task_id)
+                self._hold_expiry.cancel(task_id)
+                self._changed(agent)
+
+    def _expire_holds(self, task_ids: list[str]) -> None:
+        self.release(*task_ids)
+        self._context.counts["holds_expired"] += len(task_ids)
+
+    # Reservations
+
+    def reserve(self, task_id: str, demand: Demand, owner: str, task: dict[str, Any]) -> Agent:
+        """Reserve the first hinted host that is free to be, and could run the task."""
+        self._context.require_connection()
+        if existing := self._reserved.get(task_id):
+            raise ReservationExists(f"{task_id} has reserved {existing.agent.hostname} already")
+        sieve = self._matcher.capable(demand)
+        named = (self._cluster.find(name) for name, _ in demand.hints)
+        capable = [agent for agent in named if agent and sieve.rows[agent.hosts[0].row]]
+        agent = next((agent for agent in capable if agent.status == "ready"), None)
+        if agent is None:
+            if capable and all(agent.reserved_for for agent in capable):
+                raise HostAlreadyReserved(f"{capable[0].hostname} is reserved for {capable[0].reserved_for}")
+            hosts = ", ".join(name for name, _ in demand.hints[:5])
+            raise HostUnavailable(
+                f"{hosts}: " + ("leased or held" if capable else f"cannot run {task_id}, even if empty")
+            )
+        if not self._may_pin():
+            raise LimitExceeded(f"{len(self._pinned)} hosts are pinned, which is all that offers.max_pinned allows")
+        self._reserved[task_id] = _Reservation(agent, demand, owner, task)
+        agent.reserved_for = task_id
+        self._reservation_expiry.set(task_id, self._context.now + self._context.settings.offers.reservation_timeout)
+        self._changed(agent)
+        return agent
+
+    def cancel(self, task_id: str) -> _Reservation | None:
+        if reservation := self._reserved.pop(task_id, None):
+            reservation.agent.reserved_for = None
+            self._reservation_expiry.cancel(task_id)
+            self._changed(reservation.agent)
+        return reservation
+
+    def fulfil(self, agent: Agent) -> None:
+        """Lease a reserved host once its offers cover its task."""
+        task_id = agent.reserved_for or ""
+        reservation = self._reserved[task_id]
+        if not agent.in_service:
+            return self._complete(task_id, None)
+        for host in agent.hosts:
+            if host.offers and not host.lease and covers(host.usable, dict(reservation.demand.needs)):
+                return self._complete(
+                    task_id, host_offer(self._leases.grant(host, reservation.owner, reservation.demand))
+                )
+        return None
+
+    def collect(self, owner: str, wait: float, promise: Promise[list[CompletedReservation]]) -> None:
+        """Hand over some of an owner's completed reservations, waiting for the first."""
+        if queue := self._completed.get(owner):
+            promise.set_result([queue.popleft() for _ in range(min(len(queue), COMPLETED_AT_ONCE))])
+        else:
+            self._completed.pop(owner, None)
+            collector_id = self._context.new_id()
+            self._collectors[collector_id] = owner, promise
+            self._collector_expiry.set(collector_id, self._context.now + wait)
+
+    def put_back(self, owner: str, completed: list[CompletedReservation]) -> None:
+        """The collector was cancelled before it saw these."""
+        self._completed[owner].extendleft(reversed(completed))
+
+    def shortage(self, agent: Agent) -> Amounts:
+        """What a reserved host's task still lacks."""
+        needs = self._reserved[agent.reserved_for].demand.needs if agent.reserved_for else ()
+        offered = agent.offered.general
+        return {kind: amount - offered.get(kind, 0) for kind, amount in needs if amount > offered.get(kind, 0)}
+
+    def reserved_agents(self) -> list[Agent]:
+        return [reservation.agent for reservation in self._reserved.values()]
+
+    def _complete(self, task_id: str, offer: HostOffer | None) -> None:
+        if reservation := self.cancel(task_id):
+            completed = CompletedReservation(reservation.task, host_info(reservation.agent), offer)
+            for owner, promise in self._collectors.values():
+                if owner == reservation.owner and not promise.done():
+                    return promise.set_result([completed])
+            self._completed[reservation.owner].append(completed)
+        return None
+
+    def _expire_reservations(self, task_ids: list[str]) -> None:
+        for task_id in task_ids:
+            self._complete(task_id, None)
+
+    def _dismiss_collectors(self, collector_ids: list[str]) -> None:
+        for collector_id in collector_ids:
+            settle(self._collectors.pop(collector_id)[1], [])
+
+    # Both
+
+    def views(self) -> list[HoldView]:
+        holds = [
+            HoldView(task_id, "hold", agent.hostname, agent.id, self._hold_expiry.get(task_id) or 0)
+            for task_id, agent in self.held.items()
+        ]
+        return holds + [
+            HoldView(
+                task_id, "reservation", entry.agent.hostname, entry.agent.id, self._reservation_expiry.get(task_id) or 0
+            )
+            for task_id, entry in self._reserved.items()
+        ]
+
+    def clear(self, agent: Agent) -> None:
+        self.release(*agent.held_for)
+        if agent.reserved_for:
+            self._complete(agent.reserved_for, None)
+
+    def _may_pin(self) -> bool:
+        return len(self._pinned) < max(1, int(self._context.settings.offers.max_pinned * len(self._cluster.agents)))
+
+    def _changed(self, agent: Agent) -> None:
+        """A hold past the limit on pins still closes the host, but its offers come and go as usual."""
+        if not (agent.held_for or agent.reserved_for):
+            if agent in self._pinned:
+                self._pinned.remove(agent)
+                self._offers.pin(agent, -1)
+        elif agent not in self._pinned and self._may_pin():
+            self._pinned.add(agent)
+            self._offers.pin(agent, 1)
+        for host in agent.hosts:
+            self._cluster.update_status(host)

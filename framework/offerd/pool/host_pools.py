@@ -1,0 +1,66 @@
+"""Host pools. A host is in exactly one: by request, else by attribute, else `default`."""
+
+from msgspec.structs import replace
+
+from offerd.model.errors import Conflict, InvalidRequest, NotFound
+from offerd.model.replies import HostEvent, HostPoolEvent
+from offerd.model.tasks import TaskRecord
+from offerd.model.units import Amounts
+from offerd.pool.agents import DEFAULT_POOL, Machine
+from offerd.pool.cluster import Cluster
+from offerd.pool.context import Context
+from offerd.pool.feeds import Feed
+from offerd.pool.policy import OfferPolicy
+
+POOLS = "pools"
+
+
+class HostPools:
+    def __init__(
+        self, context: Context, cluster: Cluster, policy: OfferPolicy, feed: Feed[TaskRecord | HostEvent]
+    ) -> None:
+        self._context = context
+        self._cluster = cluster
+        self._policy = policy
+        self._feed = feed
+        self.created: set[str] = set()
+
+    def names(self) -> list[str]:
+        return sorted({DEFAULT_POOL, *self.created, *(agent.pool for agent in self._cluster.agents.values())})
+
+    def capacity(self, name: str) -> tuple[int, Amounts]:
+        """How many active agents it has, and their total."""
+        index = self._cluster.index
+        rows = index.mask(index.host_labels.rows(("host_pool", name))) & index.first.array
+        return int(rows.sum()), index.total.sums(rows)
+
+    def create(self, name: str) -> None:
+        self.created.add(name)
+        self._context.writes[POOLS][name] = {}
+
+    def delete(self, name: str) -> None:
+        """Its hosts go to the default pool."""
+        if name == DEFAULT_POOL:
+            raise Conflict("the default pool cannot be deleted")
+        if name not in self.names():
+            raise NotFound(f"there is no host pool {name!r}")
+        self.created.discard(name)
+        self._context.writes[POOLS][name] = None
+        for machine in list(self._cluster.machines.values()):
+            if machine.flags.pool == name or any(agent.pool == name for agent in machine.agents):
+                self._move(machine, DEFAULT_POOL)
+
+    def move(self, host: str, destination: str, source: str | None) -> Machine:
+        """Its tasks are left running."""
+        agent = self._cluster.resolve(host)
+        if source not in (None, agent.pool):
+            raise InvalidRequest(f"source: {agent.hostname} is in the pool {agent.pool!r}, not {source!r}")
+        if destination not in self.names():
+            raise InvalidRequest(f"pool: there is no host pool {destination!r}")
+        self._move(agent.machine, destination)
+        return agent.machine
+
+    def _move(self, machine: Machine, pool: str) -> None:
+        self._cluster.set_flags(machine, replace(machine.flags, pool=pool))
+        self._feed.publish(HostEvent(machine.hostname, "TYPE_HOST_POOL", host_pool_event=HostPoolEvent(pool)))
+        self._policy.reconsider()

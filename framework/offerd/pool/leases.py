@@ -1,0 +1,171 @@
+"""Leases: who may spend a host's offers, and who is waiting for one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from offerd.model.errors import LimitExceeded, OfferdError, StaleLease
+from offerd.model.filters import Demand
+from offerd.model.replies import AcquiredOffers
+from offerd.pool.agents import Host, Lease
+from offerd.pool.cluster import Cluster
+from offerd.pool.context import Context, Promise, settle
+from offerd.pool.matching import Counts, Matcher
+from offerd.pool.offers import OfferBook
+from offerd.pool.policy import OfferPolicy
+from offerd.pool.views import host_offer
+
+MAX_WAITERS = 100_000
+ANY = Demand()
+Chooser = Callable[[Demand], tuple[list[Host], Counts]]
+
+
+class Claim(NamedTuple):
+    leases: list[Lease]
+    counts: Counts
+
+    def reply(self) -> AcquiredOffers:
+        return AcquiredOffers([host_offer(lease) for lease in self.leases], self.counts)
+
+
+@dataclass(slots=True)
+class _Waiter:
+    demand: Demand
+    owner: str
+    promise: Promise[AcquiredOffers]
+    choose: Chooser | None
+
+
+class Leases:
+    def __init__(
+        self, context: Context, cluster: Cluster, matcher: Matcher, offers: OfferBook, policy: OfferPolicy
+    ) -> None:
+        self._context = context
+        self._cluster = cluster
+        self._matcher = matcher
+        self._offers = offers
+        self._policy = policy
+        self.live: dict[str, Lease] = {}
+        self.expiry = context.deadlines(self._expire)
+        self.waiters: dict[str, _Waiter] = {}
+        self._queues: dict[Demand, dict[str, _Waiter]] = {}
+        self._patience = context.deadlines(self._give_up)
+        policy.waiting = self._waiting_demands
+
+    def claim(self, demand: Demand, owner: str = "", choose: Chooser | None = None) -> Claim:
+        """Lease the hosts that match now. `choose` takes the place of the rankers."""
+        hosts, counts = (choose or self._matcher.choose)(demand)
+        self._policy.note(demand, len(hosts))
+        return Claim([self.grant(host, owner, demand) for host in hosts], counts)
+
+    def acquire(
+        self,
+        demand: Demand,
+        owner: str,
+        wait: float | None,
+        promise: Promise[AcquiredOffers],
+        choose: Chooser | None = None,
+    ) -> None:
+        """Claim, waiting for a first match: for `wait` seconds or, given None, while the pool is cold."""
+        if demand in self._queues:
+            self.serve_waiters()
+        claim = self.claim(demand, owner, choose)
+        until = self._policy.cold_until if wait is None else self._context.now + wait
+        if claim.leases or until <= self._context.now:
+            return self._answer(promise, claim)
+        if len(self.waiters) >= MAX_WAITERS:
+            raise LimitExceeded(f"{MAX_WAITERS} callers are waiting for hosts already")
+        waiter_id = self._context.new_id()
+        self._queues.setdefault(demand, {})[waiter_id] = self.waiters[waiter_id] = _Waiter(
+            demand, owner, promise, choose
+        )
+        self._patience.set(waiter_id, until)
+        return None
+
+    def grant(self, host: Host, owner: str, demand: Demand = ANY) -> Lease:
+        context = self._context
+        lease = host.lease = Lease(context.new_id(), host, owner, demand.tags, demand.revocable)
+        self.live[lease.id] = lease
+        self.expiry.set(lease.id, context.now + context.settings.offers.lease_timeout)
+        self._cluster.update_status(host)
+        return lease
+
+    def get(self, lease_id: str) -> Lease:
+        if lease := self.live.get(lease_id):
+            return lease
+        raise StaleLease(
+            f"lease {lease_id} is over: it was spent or released, or it expired, or the connection to the master"
+            " was lost; acquire the host again"
+        )
+
+    def release(self, lease_id: str) -> bool:
+        """Return the host to the pool. A lease that is over is no error, and frees nobody else's."""
+        if (lease := self.live.get(lease_id)) is None:
+            return False
+        self.end(lease)
+        self._context.counts["leases_released"] += 1
+        return True
+
+    def end(self, lease: Lease) -> None:
+        del self.live[lease.id]
+        self.expiry.cancel(lease.id)
+        lease.host.lease = None
+        self._cluster.update_status(lease.host)
+        self._offers.resume_expiry(lease.host)
+
+    def serve_waiters(self) -> None:
+        """Equal demands are served in order of arrival, and matched only until one fails."""
+        if not self._cluster.opened:
+            return
+        self._cluster.opened = False
+        for demand, queue in list(self._queues.items()):
+            served = []
+            for waiter_id, waiter in queue.items():
+                if self._serve(waiter, last_chance=False):
+                    served.append(waiter_id)
+                elif waiter.choose is None:
+                    break
+            if served:
+                self._queues[demand] = self._queues.pop(demand)  # the other demands go first next time
+                for waiter_id in served:
+                    self._dismiss(waiter_id)
+
+    def _serve(self, waiter: _Waiter, *, last_chance: bool) -> bool:
+        if waiter.promise.done():
+            return True
+        try:
+            claim = self.claim(waiter.demand, waiter.owner, waiter.choose)
+            if claim.leases or last_chance:
+                self._answer(waiter.promise, claim)
+        except OfferdError as error:
+            settle(waiter.promise, error)
+        return waiter.promise.done()
+
+    def _answer(self, promise: Promise[AcquiredOffers], claim: Claim) -> None:
+        self._context.require_connection()
+        self._context.counts["hosts_acquired"] += len(claim.leases)
+        promise.set_result(claim.reply())
+
+    def _dismiss(self, waiter_id: str) -> None:
+        demand = self.waiters.pop(waiter_id).demand
+        self._patience.cancel(waiter_id)
+        del self._queues[demand][waiter_id]
+        if not self._queues[demand]:
+            del self._queues[demand]
+
+    def _waiting_demands(self) -> list[Demand]:
+        return [
+            demand
+            for demand, queue in self._queues.items()
+            if any(not waiter.promise.done() for waiter in queue.values())
+        ]
+
+    def _give_up(self, waiter_ids: list[str]) -> None:
+        for waiter_id in waiter_ids:
+            self._serve(self.waiters[waiter_id], last_chance=True)
+            self._dismiss(waiter_id)
+
+    def _expire(self, lease_ids: list[str]) -> None:
+        for lease_id in lease_ids:
+            self.end(self.live[lease_id])
+        self._context.counts["leases_expired"] += len(lease_ids)

@@ -1,0 +1,142 @@
+"""The resource ledger: a view of the pool and the agent list, recomputed for the agents that changed."""
+
+from collections.abc import Iterable, Mapping
+from itertools import islice
+
+from offerd.model.requests import Queue, QueueState
+from offerd.model.resources import PORTS
+from offerd.model.units import MILLI, Amounts, add_amounts, to_quantities
+from offerd.model.views import Balance, HostLedger
+from offerd.pool.agents import Agent
+from offerd.pool.cluster import Cluster
+from offerd.pool.context import Context
+from offerd.pool.holds import Holds
+from offerd.pool.watermark import EPOCH_SECONDS
+
+USUAL = ("cpus", "mem", "disk", "gpus")
+Figures = tuple[int, int, int, int, int]
+"""As in `Balance`."""
+Row = dict[str, Figures]
+_ZEROS: Figures = (0, 0, 0, 0, 0)
+
+
+class Ledger:
+    def __init__(self, context: Context, cluster: Cluster, holds: Holds) -> None:
+        self._context = context
+        self._cluster = cluster
+        self._holds = holds
+        self.listed_at: float | None = None
+        self.list_problem: str | None = None
+        self.quotas: dict[str, dict[str, float]] = {}
+        self._list_is_fresh = False
+        self._rows: dict[Agent, Row] = {}
+        self._sums: dict[str, list[int]] = {kind: [0] * 5 for kind in USUAL}
+        self._outdated: set[Agent] = set()
+        self._shortages: dict[str, dict[str, Amounts]] = {}
+        self.queues: dict[str, Mapping[QueueState, Queue]] = {}
+        """By owner, then by state: the work that schedulers have not launched yet."""
+        self._stale_alarm = context.alarm(lambda: self._trust_list(False))
+        self._epoch_alarm = context.alarm(self._next_epoch)
+        self._epoch_alarm.set(context.now + EPOCH_SECONDS)
+
+    @property
+    def list_age(self) -> float | None:
+        return None if self.listed_at is None else round(self._context.now - self.listed_at, 3)
+
+    def listed(self) -> None:
+        self.listed_at, self.list_problem = self._context.now, None
+        self._stale_alarm.set(self._context.now + max(45, 3 * self._context.mesos.agent_list_interval))
+        self._trust_list(True)
+
+    def outdate(self, agents: Iterable[Agent]) -> None:
+        self._outdated.update(agents)
+
+    def forget(self, agent: Agent) -> None:
+        self._outdated.discard(agent)
+        self._add(self._rows.pop(agent, {}), -1)
+
+    def catch_up(self, most: int) -> bool:
+        """Recompute some agents. Returns whether the sums are now current."""
+        for agent in list(islice(self._outdated, most)):
+            self.forget(agent)
+            if agent.active:
+                self._rows[agent] = self.row(agent)
+                self._add(self._rows[agent], 1)
+        if not self._outdated:
+            self._outdated = set()  # an emptied set keeps its size, and is slow to walk
+        return not self._outdated
+
+    def sums(self) -> dict[str, Balance]:
+        return _balances({kind: sums for kind, sums in self._sums.items() if kind in USUAL or any(sums)})
+
+    def row(self, agent: Agent) -> Row:
+        """Without a fresh agent list, `free` is what the watermark says that we could get."""
+        offered_now, mark = agent.offered.total, agent.watermark.read(self._cluster.epoch)
+        totals = agent.total if agent.listing else mark
+        row = dict.fromkeys(USUAL, _ZEROS)
+        for kind, total in totals.items():
+            if kind != PORTS:
+                running = min(agent.running.get(kind, 0), total)
+                # An offer can come before the update that ends the task whose resources it holds.
+                offered = min(offered_now.get(kind, 0), total - running)
+                reach = (
+                    total - agent.foreign.get(kind, 0) if self._list_is_fresh and agent.listing else mark.get(kind, 0)
+                )
+                free = max(0, min(reach, total) - running - offered)
+                row[kind] = (running, offered, free, total - running - offered - free, total)
+        return row
+
+    def host(self, agent: Agent) -> HostLedger:
+        mark = agent.watermark.read(self._cluster.epoch)
+        clamped = {kind: min(amount, agent.total.get(kind, amount)) for kind, amount in mark.items() if kind != PORTS}
+        return HostLedger(
+            agent.hostname,
+            agent.id,
+            agent.active,
+            sum(len(host.offers) for host in agent.hosts),
+            _balances(self.row(agent)),
+            to_quantities(clamped),
+            to_quantities(self._shortage(agent)),
+        )
+
+    def set_shortages(self, owner: str, shortages: Mapping[str, Amounts]) -> None:
+        """Replace all that this owner has reported: what its tasks, bound to a host, are waiting for."""
+        by_agent = {self._cluster.resolve(name).id: amounts for name, amounts in shortages.items()}
+        self._shortages.pop(owner, None)
+        if by_agent:
+            self._shortages[owner] = by_agent
+
+    def shortage(self) -> Amounts:
+        ids = {agent_id for shortages in self._shortages.values() for agent_id in shortages}
+        agents = {self._cluster.agents.get(agent_id) for agent_id in ids}.union(self._holds.reserved_agents())
+        total: Amounts = {}
+        for agent in filter(None, agents):
+            add_amounts(total, self._shortage(agent))
+        return total
+
+    def _shortage(self, agent: Agent) -> Amounts:
+        total = self._holds.shortage(agent)
+        for shortages in self._shortages.values():
+            add_amounts(total, shortages.get(agent.id, {}))
+        return total
+
+    def _add(self, row: Row, sign: int) -> None:
+        for kind, figures in row.items():
+            if figures is not _ZEROS:
+                sums = self._sums.get(kind, _ZEROS)
+                self._sums[kind] = [before + sign * figure for before, figure in zip(sums, figures, strict=True)]
+
+    def _trust_list(self, fresh: bool) -> None:
+        if fresh != self._list_is_fresh:
+            self._list_is_fresh = fresh
+            self.outdate(self._cluster.agents.values())
+
+    def _next_epoch(self) -> None:
+        self._cluster.epoch += 1
+        self._epoch_alarm.set(self._context.now + EPOCH_SECONDS)
+        if not self._list_is_fresh:
+            self.outdate(self._cluster.agents.values())
+
+
+def _balances(row: Mapping[str, Iterable[int]]) -> dict[str, Balance]:
+    return {kind: Balance(*[figure / MILLI for figure in figures]) for kind, figures in row.items()}

@@ -1,0 +1,187 @@
+"""Taking hosts out of service: on request, by the master's schedule, or with DRAIN_AGENT.
+
+UP -> DRAINING -> DRAINED concerns our own tasks only. DOWN is the master's state, for every framework.
+"""
+
+import math
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from offerd.mesos import calls
+from offerd.mesos.events import InverseOffer
+from offerd.mesos.operator import Window
+from offerd.model.errors import Conflict, NotFound
+from offerd.model.messages import MachineId
+from offerd.model.replies import HostEvent, HostState, HostStateEvent
+from offerd.model.tasks import ACTIVE, TaskRecord
+from offerd.pool.agents import Agent, Drain, Machine
+from offerd.pool.cluster import Cluster
+from offerd.pool.context import Context
+from offerd.pool.feeds import Feed
+from offerd.pool.followups import Followups
+from offerd.pool.policy import OfferPolicy
+
+DRAIN_REASON = "drain"
+INVERSE_REFUSAL_SECONDS = 60
+_CAUSES = {"schedule": "the master's maintenance schedule", "master": "the master itself"}
+
+
+class Maintenance:
+    def __init__(
+        self,
+        context: Context,
+        cluster: Cluster,
+        followups: Followups,
+        policy: OfferPolicy,
+        feed: Feed[TaskRecord | HostEvent],
+    ) -> None:
+        self._context = context
+        self._cluster = cluster
+        self._followups = followups
+        self._policy = policy
+        self._feed = feed
+        self._scheduled: set[Agent] = set()
+        self._down: set[str] = set()
+        self._reviews = context.deadlines(self._review_all)
+
+    # On request
+
+    def drain(self, name: str, grace: float) -> Machine:
+        """A repeated request may bring the eviction forward, and never puts it off."""
+        machine = self._cluster.resolve_machine(name)
+        evict_at = self._context.now + grace
+        drain = machine.flags.drain or Drain(HostState.DRAINING, "request", evict_at)
+        self._set(machine, replace(drain, evict_at=min(evict_at, drain.evict_at or evict_at)), machine.imposed)
+        self.review(machine)
+        return machine
+
+    def undrain(self, name: str) -> Machine:
+        """Kills that were already asked for go ahead."""
+        machine = self._cluster.resolve_machine(name)
+        if machine.flags.drain and machine.flags.drain.machine:
+            self._down.discard(machine.hostname)
+        elif machine.imposed and not machine.flags.drain:
+            raise Conflict(f"{machine.hostname} is kept out of service by {_CAUSES[machine.imposed.cause]}")
+        self._set(machine, None, self._imposed(machine))
+        return machine
+
+    def mark_drained(self, name: str) -> Machine:
+        machine = self._cluster.resolve_machine(name)
+        if machine.state is not HostState.DRAINING:
+            raise NotFound(f"{machine.hostname} is {machine.state}, not draining")
+        self._finish(machine)
+        return machine
+
+    def machine_id(self, name: str) -> MachineId:
+        """Of a host that may be taken down."""
+        machine = self._cluster.resolve_machine(name)
+        if machine.flags.drain and machine.flags.drain.machine:
+            return machine.flags.drain.machine
+        if machine.state is not HostState.DRAINED:
+            raise Conflict(f"{machine.hostname} is {machine.state}; drain it before taking it down")
+        if (listing := self._cluster.resolve(name).listing) is None:
+            raise Conflict(f"the master has not listed {machine.hostname}, so its address is unknown")
+        return MachineId(machine.hostname, listing.ip)
+
+    def set_down(self, machine_id: MachineId, down: bool) -> Machine:
+        machine = self._cluster.machine(machine_id.hostname)
+        state, known = (HostState.DOWN, machine_id) if down else (HostState.DRAINED, None)
+        self._set(machine, Drain(state, "request", self._context.now, known), machine.imposed)
+        return machine
+
+    def in_state(self, state: HostState) -> list[Machine]:
+        return [machine for machine in self._cluster.machines.values() if machine.state is state]
+
+    # As the master says
+
+    def follow_schedule(self, windows: Iterable[Window], down: Iterable[MachineId], asked_at: float) -> None:
+        scheduled = {
+            (machine.hostname.lower(), machine.ip): window.unavailability
+            for window in windows
+            for machine in window.machine_ids
+        }
+        for agent in list(self._cluster.agents.values() if scheduled else self._scheduled):
+            window = scheduled.get((agent.hostname.lower(), agent.listing.ip)) if agent.listing else agent.window
+            if window != agent.window and agent.seen_at < asked_at:
+                agent.window = window
+                self.agent_changed(agent)
+        before, self._down = self._down, {machine.hostname for machine in down}
+        for hostname in before ^ self._down:
+            self.review(self._cluster.machine(hostname))
+
+    def answer_inverse_offers(self, offers: Iterable[InverseOffer]) -> None:
+        """We will leave in time, so we accept."""
+        for offer in offers:
+            if offer.agent_id and (agent := self._cluster.agents.get(offer.agent_id.value)):
+                agent.window, agent.seen_at = offer.unavailability, self._context.now
+                self.agent_changed(agent)
+            answer = calls.answer_inverse_offers([offer.id.value], INVERSE_REFUSAL_SECONDS, accepted=True)
+            self._context.calls.append(answer)
+
+    def agent_changed(self, agent: Agent) -> None:
+        (self._scheduled.add if agent.window else self._scheduled.discard)(agent)
+        self.review(agent.machine)
+
+    # Both
+
+    def review(self, machine: Machine) -> None:
+        """Bring the machine's state up to date, evict what is due, and note when to look again."""
+        now, lead = self._context.now, self._context.settings.hosts.maintenance_lead
+        self._set(machine, machine.flags.drain, self._imposed(machine))
+        windows = [agent.window for agent in machine.agents if agent.window]
+        times = [time for window in windows for time in (window.start.seconds - lead, window.end)]
+        if machine.state is HostState.DRAINING:
+            tasks = machine.tasks
+            times.append(evict_at := math.inf if machine.evict_at is None else machine.evict_at)
+            if evict_at <= now:
+                evicted = [task.id for task in tasks if not task.owner_evicts and task.killed_by is None]
+                self._followups.condemn(evicted, DRAIN_REASON)
+            if not any(task.state in ACTIVE for task in tasks):
+                self._finish(machine)
+        if later := [time for time in times if time > now]:
+            self._reviews.set(machine.hostname, min(later))
+
+    def _imposed(self, machine: Machine) -> Drain | None:
+        now, settings, old = self._context.now, self._context.settings.hosts, machine.imposed
+        if machine.hostname in self._down:
+            return Drain(HostState.DOWN, "master")
+        state = old.state if old and old.state is not HostState.DOWN else HostState.DRAINING
+        for agent in machine.agents:
+            if agent.active and agent.listing and agent.listing.drain:
+                return Drain(state, "master")  # the master does the killing
+            window = agent.window if agent.active else None
+            if window and window.start.seconds - settings.maintenance_lead <= now < window.end:
+                return Drain(state, "schedule", window.start.seconds - settings.evict_before)
+        return None
+
+    def _finish(self, machine: Machine) -> None:
+        stored, imposed = (
+            drain and replace(drain, state=HostState.DRAINED) for drain in (machine.flags.drain, machine.imposed)
+        )
+        self._set(machine, stored, imposed)
+
+    def _set(self, machine: Machine, stored: Drain | None, imposed: Drain | None) -> None:
+        if (stored, imposed) == (machine.flags.drain, machine.imposed):
+            return
+        before = state_event(machine)
+        machine.imposed = imposed
+        if stored == machine.flags.drain:
+            self._cluster.review(machine)
+        else:
+            self._cluster.set_flags(machine, replace(machine.flags, drain=stored))
+        if (event := state_event(machine)) != before:
+            self._feed.publish(event)
+        if machine.in_service:
+            self._policy.reconsider()
+
+    def _review_all(self, hostnames: list[str]) -> None:
+        for hostname in hostnames:
+            if machine := self._cluster.machines.get(hostname):
+                self.review(machine)
+
+
+def state_event(machine: Machine) -> HostEvent:
+    return HostEvent(
+        machine.hostname, "TYPE_HOST_STATE", host_state_event=HostStateEvent(machine.state, machine.evict_at)
+    )

@@ -1,0 +1,121 @@
+"""The pooled offers: how they come, and how they go."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from offerd.mesos import calls
+from offerd.model.resources import EMPTY, Offer
+from offerd.pool.agents import Agent, Host
+from offerd.pool.cluster import Cluster
+from offerd.pool.context import Context
+from offerd.pool.policy import OfferPolicy
+
+MAX_DECLINED_AT_ONCE = 1000
+
+
+class OfferBook:
+    def __init__(self, context: Context, cluster: Cluster, policy: OfferPolicy) -> None:
+        self._context = context
+        self._cluster = cluster
+        self._policy = policy
+        self.hosts: dict[str, Host] = {}
+        """By offer id."""
+        self.on_window: Callable[[Agent], None] = lambda agent: None
+        self._expiry = context.deadlines(self._expire)  # by the id of a host's oldest offer
+
+    def add(self, offers: Iterable[Offer]) -> list[Offer]:
+        """Returns those that are kept. An offer for a host that maintenance is near is declined."""
+        cluster, now = self._cluster, self._context.now
+        decline_at = now + self._context.settings.offers.hold
+        kept = []
+        unavailable: dict[Host, None] = {}
+        for offer in offers:
+            if offer.id in self.hosts:
+                continue
+            agent = cluster.agent(offer.agent_id, offer.hostname, offer.attributes)
+            agent.seen_at = now
+            if offer.unavailability != agent.window:
+                agent.window = offer.unavailability
+                self.on_window(agent)
+            host = self.hosts[offer.id] = cluster.host_for(agent, offer.role)
+            if not host.offers:
+                host.decline_at = decline_at
+                self._expiry.set(offer.id, decline_at)
+            host.offers[offer.id] = offer
+            cluster.set_bundle(host, host.bundle + offer.bundle)
+            if agent.window and agent.machine.imposed and not agent.pins and not host.lease:
+                unavailable[host] = None
+                self._context.counts["offers_unavailable"] += 1
+            else:
+                kept.append(offer)
+        self._context.counts["offers_acceptable"] += len(kept)
+        if unavailable:
+            self.decline(list(unavailable))
+        return kept
+
+    def rescind(self, offer_id: str) -> bool:
+        """Returns whether the offer was pooled."""
+        self._context.counts["offers_rescinded"] += 1
+        if (host := self.hosts.pop(offer_id, None)) is None:
+            return False
+        del host.offers[offer_id]
+        self._expiry.cancel(offer_id)
+        if host.lease:
+            host.lease.rescinded = offer_id
+        bundle = EMPTY
+        if host.offers:
+            bundle = sum((offer.bundle for offer in host.offers.values()), EMPTY)
+            self.resume_expiry(host)
+        self._cluster.set_bundle(host, bundle)
+        return True
+
+    def take(self, host: Host) -> list[str]:
+        """Remove all of a host's offers, to spend or decline them."""
+        ids = list(host.offers)
+        for offer_id in ids:
+            del self.hosts[offer_id]
+            self._expiry.cancel(offer_id)
+        host.offers.clear()
+        self._cluster.set_bundle(host, EMPTY)
+        return ids
+
+    def decline(self, hosts: list[Host]) -> int:
+        """Give all of these hosts' offers back. If the call is lost so is the subscription, which voids them."""
+        by_refusal: defaultdict[float, list[str]] = defaultdict(list)
+        for host, seconds in zip(hosts, self._policy.refusals(hosts), strict=True):
+            by_refusal[seconds] += self.take(host)
+        for seconds, ids in by_refusal.items():
+            self.send_decline(ids, seconds)
+        return sum(map(len, by_refusal.values()))
+
+    def send_decline(self, ids: list[str], seconds: float) -> None:
+        def count(number: int, failure: calls.CallFailure | None) -> None:
+            self._context.counts["offers_decline_failed" if failure else "offers_declined"] += number
+
+        for start in range(0, len(ids), MAX_DECLINED_AT_ONCE):
+            part = ids[start : start + MAX_DECLINED_AT_ONCE]
+            self._context.calls.append(calls.decline(part, seconds)._replace(on_reply=partial(count, len(part))))
+
+    def offered_hosts(self) -> list[Host]:
+        return list(dict.fromkeys(self.hosts.values()))
+
+    def resume_expiry(self, host: Host) -> None:
+        """A lease or pin has ended. The offers keep their first deadline, so that neither prolongs a hold."""
+        if host.offers and (oldest := next(iter(host.offers))) not in self._expiry:
+            self._expiry.set(oldest, host.decline_at)
+
+    def pin(self, agent: Agent, change: int) -> None:
+        """A pinned agent's offers are kept, and count as demand."""
+        agent.pins += change
+        self._policy.pins += change
+        if change > 0:
+            self._policy.ask_again()
+        elif not agent.pins:
+            for host in agent.hosts:
+                self.resume_expiry(host)
+
+    def _expire(self, offer_ids: list[str]) -> None:
+        hosts = [host for offer_id in offer_ids if not (host := self.hosts[offer_id]).lease and not host.agent.pins]
+        if hosts:
+            self._context.counts["offers_expired"] += self.decline(hosts)

@@ -1,0 +1,230 @@
+"""The pool as a whole. Events and the time go in; writes and calls come out, in `context`."""
+
+import logging
+import math
+import random
+from typing import NamedTuple
+
+import msgspec
+
+from offerd.mesos import calls, events
+from offerd.mesos.settings import MesosSettings
+from offerd.model.errors import Conflict
+from offerd.model.replies import HostEvent
+from offerd.model.resources import Offer
+from offerd.model.tasks import TaskRecord, TaskState
+from offerd.model.views import Asset
+from offerd.pool.agents import Agent, Flags
+from offerd.pool.assets import ASSETS, Assets
+from offerd.pool.cluster import FLAGS, Cluster
+from offerd.pool.context import Context, Promise, settle
+from offerd.pool.feeds import Feed
+from offerd.pool.followups import Followups
+from offerd.pool.holds import Holds
+from offerd.pool.host_pools import POOLS, HostPools
+from offerd.pool.launcher import Launcher
+from offerd.pool.leases import Leases
+from offerd.pool.ledger import Ledger
+from offerd.pool.maintenance import Maintenance
+from offerd.pool.matching import Matcher
+from offerd.pool.offers import OfferBook
+from offerd.pool.policy import OfferPolicy
+from offerd.pool.roster import Roster
+from offerd.pool.settings import PoolSettings
+from offerd.pool.slots import Slots
+from offerd.pool.tasks import TASKS, TaskTable
+from offerd.store.journal import Journal
+
+log = logging.getLogger(__name__)
+FRAMEWORK = "framework"
+
+
+class FrameworkRecord(msgspec.Struct, frozen=True):
+    id: str | None = None
+    kills_disabled: bool = False
+
+
+class Summary(NamedTuple):
+    """An agent at one moment, cheap to take."""
+
+    hostname: str
+    agent_id: str
+    status: str
+    offers: list[Offer]
+
+    @classmethod
+    def of(cls, agent: Agent) -> "Summary":
+        return cls(agent.hostname, agent.id, agent.status if agent.active else "gone", agent.offers)
+
+
+class Pool:
+    def __init__(self, settings: PoolSettings, mesos: MesosSettings, now: float, rng: random.Random) -> None:
+        context = self.context = Context(settings, mesos, now, rng)
+        self.events: Feed[TaskRecord | HostEvent] = Feed(now)
+        self.summaries: Feed[Summary] | None = None
+        """Kept only once somebody has watched them."""
+        cluster = self.cluster = Cluster(context)
+        matcher = self.matcher = Matcher(context, cluster)
+        policy = self.policy = OfferPolicy(context, matcher)
+        offers = self.offers = OfferBook(context, cluster, policy)
+        leases = self.leases = Leases(context, cluster, matcher, offers, policy)
+        holds = self.holds = Holds(context, cluster, matcher, offers, leases)
+        tasks = self.tasks = TaskTable(context, cluster, self.events)
+        followups = self.followups = Followups(context, tasks)
+        assets = self.assets = Assets(context)
+        self.launcher = Launcher(context, cluster, offers, leases, holds, tasks, followups, assets)
+        self.maintenance = Maintenance(context, cluster, followups, policy, self.events)
+        self.host_pools = HostPools(context, cluster, policy, self.events)
+        self.ledger = Ledger(context, cluster, holds)
+        self.slots = Slots(context, cluster, followups, policy)
+        self.roster = Roster(context, cluster, offers, leases, holds, assets, self.maintenance, self.ledger)
+        offers.on_window = self.maintenance.agent_changed
+        self._removed = False
+        self._teardown: Promise[None] | None = None
+
+    async def restore(self, journal: Journal) -> None:
+        """Take up the stored state, before anything else happens."""
+        framework = (await journal.load(FRAMEWORK, FrameworkRecord)).get(FRAMEWORK, FrameworkRecord())
+        self.context.framework_id, self.followups.kills_disabled = framework.id, framework.kills_disabled
+        for hostname, flags in (await journal.load(FLAGS, Flags)).items():
+            self.cluster.machine(hostname).flags = flags
+        self.host_pools.created.update(await journal.load(POOLS, dict))
+        self.assets.restore((await journal.load(ASSETS, Asset)).values())
+        self.tasks.restore((await journal.load(TASKS, TaskRecord)).values())
+
+    # The subscription
+
+    def connected(self, framework_id: str) -> None:
+        self.context.framework_id, self.context.problem = framework_id, None
+        self._store_framework()  # no call goes out until this write has succeeded
+        self.policy.subscribed()
+        self.followups.reconcile()
+        self.followups.resume_kills()
+        self.assets.reconcile()
+
+    def disconnected(self, reason: str, removed: bool = False) -> None:
+        """The master voids our offers, so the leases, holds and reservations that rest on them go too."""
+        self.context.problem = reason
+        self.clear()
+        if removed:
+            self._removed = True
+            if self._teardown and not self._teardown.done():
+                self._retire()
+            self._end_all_tasks(TaskState.GONE, "Mesos removed the framework")
+
+    def clear(self) -> None:
+        for agent in {*self.holds.held.values(), *self.holds.reserved_agents()}:
+            self.holds.clear(agent)
+        for lease in list(self.leases.live.values()):
+            self.leases.end(lease)
+        for host in self.offers.offered_hosts():
+            self.offers.take(host)
+
+    def leave(self) -> None:
+        """Hand every offer back, and leave the tasks running."""
+        if self.context.connected:
+            self.context.calls.append(calls.suppress())
+            self.offers.send_decline(list(self.offers.hosts), 0)
+        self.disconnected("the daemon is stopping")
+
+    def teardown(self, framework_id: str, promise: Promise[None]) -> None:
+        """Have Mesos kill every task and retire the id. The next start registers a new framework."""
+        if framework_id != self.context.framework_id:
+            raise Conflict(f"confirm: the framework's id is {self.context.framework_id}, not {framework_id!r}")
+
+        def answered(failure: calls.CallFailure | None) -> None:
+            if failure is None:
+                self._retire()
+            elif not failure.in_doubt:  # else the next subscription tells whether the framework was removed
+                settle(promise, failure.error(failure.message))
+
+        self._teardown = promise
+        if self._removed:
+            return self._retire()
+        self.context.require_connection()
+        return self.context.calls.append(calls.teardown()._replace(on_reply=answered))
+
+    def send(self, batch: list[calls.Call], promise: Promise[list[calls.CallFailure | None]]) -> None:
+        """Send calls that change nothing here, and tell how each fared."""
+        self.context.require_connection()
+        failures: list[calls.CallFailure | None] = []
+
+        def answered(failure: calls.CallFailure | None) -> None:
+            failures.append(failure)
+            if len(failures) == len(batch):
+                settle(promise, failures)
+
+        self.context.calls += [call._replace(on_reply=answered) for call in batch]
+
+    def _retire(self) -> None:
+        self.disconnected("the framework has been torn down")
+        self._end_all_tasks(TaskState.KILLED, "the framework was torn down")
+        self.context.framework_id = None
+        self._store_framework()
+        if self._teardown:
+            settle(self._teardown, None)
+
+    def set_kills_disabled(self, disabled: bool) -> None:
+        self.followups.kills_disabled = disabled
+        self._store_framework()
+        self.followups.resume_kills()
+
+    def _store_framework(self) -> None:
+        record = FrameworkRecord(self.context.framework_id, self.followups.kills_disabled)
+        self.context.writes[FRAMEWORK][FRAMEWORK] = record
+
+    def _end_all_tasks(self, state: TaskState, message: str) -> None:
+        for record in list(self.tasks.live.values()):
+            self.tasks.end(record, state, message)
+
+    # Events and time
+
+    def apply(self, event: events.Event) -> None:
+        if isinstance(event, events.Updated):
+            if record := self.tasks.update(event.status):
+                self.followups.heard(record)
+        elif isinstance(event, events.OperationUpdated):
+            self.assets.update(event.status)
+        elif not self.context.connected:  # it was on its way when we left
+            return
+        elif isinstance(event, events.Offered):
+            self.offers.add(event.offers)
+        elif isinstance(event, events.Rescinded):
+            self.offers.rescind(event.offer_id.value)
+        elif isinstance(event, events.InverseOffered):
+            self.maintenance.answer_inverse_offers(event.inverse_offers)
+        elif isinstance(event, events.Failure) and event.agent_id and not event.executor_id:
+            self.roster.lose(event.agent_id.value)
+        elif isinstance(event, events.ExecutorMessage):
+            log.info("executor %r sent a message of %d bytes", event.executor_id.value, len(event.data))
+
+    def settle(self) -> float:
+        """Do what follows from the changes so far, and what is due. Returns when to be called next."""
+        self._follow_changes()
+        now = self.context.now
+        for deadlines, on_due in self.context.timers:
+            if deadlines.earliest <= now and (due := deadlines.pop_due(now)):
+                on_due(due)
+        self._follow_changes()
+        return min([deadlines.earliest for deadlines, _ in self.context.timers], default=math.inf)
+
+    def _follow_changes(self) -> None:
+        cluster = self.cluster
+        if not cluster.changed:
+            return
+        self.launcher.run_errands()
+        for agent in list(cluster.changed):
+            if agent.reserved_for:
+                self.holds.fulfil(agent)
+            if agent.machine.flags.drain or agent.machine.imposed:
+                self.maintenance.review(agent.machine)
+        self.leases.serve_waiters()
+        changed, cluster.changed = cluster.changed, set()
+        self.ledger.outdate(changed)
+        for agent in changed:
+            if len(agent.hosts) > 1:
+                cluster.drop_spare_hosts(agent)
+            elif not agent.hosts:
+                self.ledger.forget(agent)
+            if self.summaries:
+                self.summaries.publish(Summary.of(agent))

@@ -1,0 +1,111 @@
+"""Follows the master's agent list: which agents exist, what they have, and how loaded they are."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from offerd.model.resources import Bundle, Listing
+from offerd.model.units import Amounts, add_amounts
+from offerd.pool.agents import NOTHING, Agent
+from offerd.pool.assets import Assets
+from offerd.pool.cluster import Cluster
+from offerd.pool.context import Context
+from offerd.pool.holds import Holds
+from offerd.pool.leases import Leases
+from offerd.pool.ledger import Ledger
+from offerd.pool.maintenance import Maintenance
+from offerd.pool.offers import OfferBook
+
+LOAD_LASTS_SECONDS = 300
+
+
+@dataclass
+class Roster:
+    context: Context
+    cluster: Cluster
+    offers: OfferBook
+    leases: Leases
+    holds: Holds
+    assets: Assets
+    maintenance: Maintenance
+    ledger: Ledger
+
+    def __post_init__(self) -> None:
+        self._lost_at: dict[str, float] = {}
+        self._load_expiry = self.context.deadlines(lambda ids: self.set_loads(dict.fromkeys(ids, math.inf)))
+
+    def update(self, listings: Iterable[Listing], asked_at: float) -> None:
+        """Take in a part of the list. What has happened since it was asked for stands."""
+        for listing in listings:
+            if self._lost_at.get(listing.agent_id, -math.inf) >= asked_at:
+                continue
+            attributes = listing.attributes if listing.active else None
+            agent = self.cluster.agent(listing.agent_id, listing.hostname, attributes)
+            if not listing.active and agent.active and agent.seen_at < asked_at:
+                self._deactivate(agent)
+            old, agent.listing = agent.listing, listing
+            if old is None or old.total != listing.total:
+                self.cluster.measure(agent)
+                self.cluster.changed.add(agent)
+            if (listing.deactivated, listing.drain) != ((old.deactivated, old.drain) if old else (False, None)):
+                self.cluster.review(agent.machine)
+                self.maintenance.agent_changed(agent)
+            if agent.running_changed_at < asked_at or old is None:
+                foreign = self._foreign(agent, listing)
+                if foreign != agent.foreign:
+                    agent.foreign = foreign
+                    self.ledger.outdate([agent])
+            self.assets.sync(agent, listing.total, asked_at)
+
+    def finish(self, listed: set[str], asked_at: float) -> None:
+        """The whole list is in, so the agents that it lacks are gone."""
+        for agent_id in self.cluster.agents.keys() - listed:
+            if self.cluster.agents[agent_id].seen_at < asked_at:
+                self.lose(agent_id)
+        self._lost_at = {agent_id: time for agent_id, time in self._lost_at.items() if time >= asked_at}
+        self.ledger.listed()
+
+    def lose(self, agent_id: str) -> None:
+        """An agent is kept, inactive, for as long as tasks of ours may be on it."""
+        if agent := self.cluster.agents.get(agent_id):
+            self._lost_at[agent_id] = self.context.now
+            if agent.active:
+                self._deactivate(agent)
+            if not agent.tasks and not agent.pins:
+                agent.window = None
+                self.maintenance.agent_changed(agent)
+                self.cluster.remove(agent)
+
+    def set_loads(self, loads: dict[str, float]) -> None:
+        for agent_id, load in loads.items():
+            for host in agent.hosts if (agent := self.cluster.agents.get(agent_id)) else ():
+                self.cluster.index.load.cells[host.row] = load
+            if load < math.inf:
+                self._load_expiry.set(agent_id, self.context.now + LOAD_LASTS_SECONDS)
+
+    def _deactivate(self, agent: Agent) -> None:
+        for host in agent.hosts:
+            if host.lease:
+                self.leases.end(host.lease)
+            if host.offers:  # the master rescinds them; this is in case it is we who are mistaken
+                self.offers.send_decline(self.offers.take(host), 0)
+        self.holds.clear(agent)
+        with self.cluster.changing(agent):
+            agent.active = False
+
+    def _foreign(self, agent: Agent, listing: Listing) -> Amounts:
+        """What others' tasks use of the resources that could be ours, and what could never be."""
+        others = add_amounts(dict(self._open_to_us(listing.allocated)), agent.running, -1)
+        closed = add_amounts(dict(listing.total.total), self._open_to_us(listing.total), -1)
+        return add_amounts(closed, {kind: amount for kind, amount in others.items() if amount > 0}) or NOTHING
+
+    def _open_to_us(self, bundle: Bundle) -> Amounts:
+        """A role is offered what is reserved for it, or for a role above it."""
+        roles = self.context.mesos.roles
+        ours = [
+            resource
+            for resource in bundle.resources
+            if not resource.reservations
+            or any(f"{role}/".startswith(f"{resource.reservations[-1].role}/") for role in roles)
+        ]
+        return bundle.total if len(ours) == len(bundle.resources) else Bundle.of(ours).total

@@ -1,0 +1,84 @@
+"""Writes Mesos's TaskInfo for a task whose resources have been drawn."""
+
+import re
+
+from offerd.mesos.calls import Json
+from offerd.model.launches import HealthCheckConfig, LaunchableTask, PortConfig
+from offerd.model.messages import NANOSECONDS, Id, Label, Resource
+from offerd.model.tasks import TaskRecord
+
+_JOB_INSTANCE_RUN = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})-(\d+)-\d+")
+
+
+def port_variable(port: PortConfig) -> str:
+    return port.env_name or "PORT_" + re.sub(r"[^A-Z0-9]", "_", port.name.upper())
+
+
+def task_info(
+    task: LaunchableTask, record: TaskRecord, resources: list[Resource], executor: Json | None, default_grace: float
+) -> Json:
+    """`executor` has the id, framework and resources of a custom one."""
+    config = task.config
+    identity = {"task_id": task.id or record.id}
+    if parts := _JOB_INSTANCE_RUN.fullmatch(record.id):
+        identity |= {"job_id": parts[1], "instance_id": parts[2]}
+    labels = record.labels | {f"offerd.{name}": value for name, value in identity.items()}
+    variables = task.environment | {f"OFFERD_{name.upper()}": value for name, value in identity.items()}
+    variables |= {port_variable(port): str(record.ports[port.name]) for port in config.ports}
+
+    command = dict(config.command.mesos_json) if config.command else {}
+    if command.get("value") is None:  # the image's entry point
+        command["shell"] = False
+    own = [entry for entry in command.get("environment", {}).get("variables", ()) if entry["name"] not in variables]
+    command["environment"] = {"variables": own + [{"name": name, "value": value} for name, value in variables.items()]}
+    process: Json = {"command": command}
+    if config.container:
+        process["container"] = config.container.mesos_json
+
+    grace = config.kill_grace_period_seconds or default_grace
+    info: Json = {
+        "name": record.name,
+        "task_id": Id(record.id),
+        "agent_id": Id(record.agent_id),
+        "resources": resources,
+        "labels": {"labels": [Label(*label) for label in labels.items()]},
+        "kill_policy": {"grace_period": {"nanoseconds": min(int(grace * NANOSECONDS), 2**62)}},
+    }
+    if record.ports:
+        ports = [{"name": name, "number": number, "protocol": "tcp"} for name, number in record.ports.items()]
+        info["discovery"] = {"visibility": "EXTERNAL", "name": record.name, "ports": {"ports": ports}}
+    if config.health_check and config.health_check.enabled:
+        info["health_check"] = _health_check(config.health_check, record, command["environment"])
+    if task.data:
+        info["data"] = task.data
+    if executor is None or (custom := config.executor) is None:
+        return info | process
+    if custom.command:  # it may be shared, so nothing of this task goes into it
+        process = {"command": custom.command.mesos_json}
+    if custom.container:
+        process["container"] = custom.container.mesos_json
+    extras = {name: value for name, value in (("name", custom.name), ("data", custom.data)) if value}
+    return info | {"executor": {"type": "CUSTOM"} | executor | process | extras}
+
+
+def _health_check(check: HealthCheckConfig, record: TaskRecord, environment: Json) -> Json:
+    def number(port: int | str) -> int:
+        return record.ports[port] if isinstance(port, str) else port
+
+    timing = {
+        "delay_seconds": check.initial_interval_secs,
+        "interval_seconds": check.interval_secs,
+        "timeout_seconds": check.timeout_secs,
+        "consecutive_failures": check.max_consecutive_failures,
+    }
+    info: Json = {name: value for name, value in timing.items() if value}
+    if check.grace_period_secs is not None:
+        info["grace_period_seconds"] = check.grace_period_secs
+    if command := check.command_check:
+        shared = {} if command.unshare_environments else {"environment": environment}
+        info |= {"type": "COMMAND", "command": {"value": command.command, "shell": True} | shared}
+    elif http := check.http_check:
+        info |= {"type": "HTTP", "http": {"scheme": http.scheme, "port": number(http.port), "path": http.path}}
+    elif tcp := check.tcp_check:
+        info |= {"type": "TCP", "tcp": {"port": number(tcp.port)}}
+    return info

@@ -1,0 +1,198 @@
+"""Task records: what status updates do to them, and when they are forgotten."""
+
+import logging
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from msgspec.structs import replace
+
+from offerd.mesos import calls
+from offerd.model.errors import Conflict, TaskNotFound
+from offerd.model.messages import TaskStatus
+from offerd.model.replies import HostEvent
+from offerd.model.tasks import ACTIVE, FINAL, RECONCILIATION, TERMINAL, TaskRecord, TaskState
+from offerd.pool.cluster import Cluster
+from offerd.pool.context import Context, Promise, settle
+from offerd.pool.feeds import Feed
+
+log = logging.getLogger(__name__)
+
+TASKS = "tasks"
+MAX_MESSAGE_CHARACTERS = 4096
+_STATES = {state.value: state for state in TaskState}
+_STARTED = frozenset({TaskState.STARTING, TaskState.RUNNING, TaskState.KILLING, TaskState.FINISHED})
+Condition = Callable[[TaskRecord], bool]
+
+
+class TaskTable:
+    def __init__(self, context: Context, cluster: Cluster, feed: Feed[TaskRecord | HostEvent]) -> None:
+        self._context = context
+        self._cluster = cluster
+        self._feed = feed
+        self.records: dict[str, TaskRecord] = {}
+        """In order of `serial`."""
+        self.live: dict[str, TaskRecord] = {}
+        self.by_state: Counter[TaskState] = Counter()
+        self._by_key: dict[tuple[str, str], str] = {}
+        self._serial = 0
+        self._finished: OrderedDict[str, float] = OrderedDict()
+        self._prune_alarm = context.alarm(self._prune)
+        self._unknown = context.deadlines(self._give_up_on)
+        self._watchers: dict[str, dict[Promise[TaskRecord], Condition]] = {}
+
+    def restore(self, records: Iterable[TaskRecord]) -> None:
+        for record in sorted(records, key=lambda record: record.serial):
+            self._index(None, record)
+            self._serial = record.serial
+        self._finished = OrderedDict(sorted(self._finished.items(), key=lambda entry: entry[1]))
+        self._prune_alarm.set(self._context.now)
+
+    def get(self, task_id: str) -> TaskRecord:
+        if record := self.records.get(task_id):
+            return record
+        raise TaskNotFound(f"no task has the id {task_id!r}")
+
+    def by_key(self, owner: str, key: str) -> TaskRecord | None:
+        return self.records.get(self._by_key.get((owner, key), ""))
+
+    def next_serial(self) -> int:
+        self._serial += 1
+        return self._serial
+
+    def put(self, record: TaskRecord) -> None:
+        self._index(self.records.get(record.id), record)
+        self._context.writes[TASKS][record.id] = record
+        self._feed.publish(record)
+        if watchers := self._watchers.get(record.id):
+            for promise, condition in list(watchers.items()):
+                if condition(record):
+                    settle(promise, record)
+
+    def end(self, record: TaskRecord, state: TaskState, message: str) -> None:
+        """A verdict of our own."""
+        now = self._context.now
+        self.put(replace(record, state=state, reason=None, message=message, changed_at=now, ended_at=now))
+
+    def forget(self, task_ids: Iterable[str]) -> None:
+        """Drop finished tasks' records, which frees their keys. Unknown ids are passed over."""
+        records = {task_id: record for task_id in task_ids if (record := self.records.get(task_id))}
+        if unfinished := [task_id for task_id, record in records.items() if not record.done]:
+            raise Conflict(f"task {unfinished[0]} has not ended", taskIds=unfinished)
+        for task_id, record in records.items():
+            del self.records[task_id]
+            self.by_state[record.state] -= 1
+            self._finished.pop(task_id, None)
+            if record.key is not None and self._by_key.get((record.owner, record.key)) == task_id:
+                del self._by_key[record.owner, record.key]
+            self._context.writes[TASKS][task_id] = None
+
+    def wait(self, task_id: str, condition: Condition, promise: Promise[TaskRecord]) -> None:
+        if condition(record := self.get(task_id)):
+            promise.set_result(record)
+        else:
+            self._watchers.setdefault(task_id, {})[promise] = condition
+            promise.add_done_callback(partial(self._stop_waiting, task_id))
+
+    def _stop_waiting(self, task_id: str, promise: Promise[TaskRecord]) -> None:
+        watchers = self._watchers.get(task_id, {})
+        if watchers.pop(promise, None) and not watchers:
+            del self._watchers[task_id]
+
+    def update(self, status: TaskStatus) -> TaskRecord | None:
+        """Apply a status update. Its ACKNOWLEDGE, like every call, waits until the write is durable."""
+        context = self._context
+        context.counts["task_updates"] += 1
+        if status.uuid is not None and status.agent_id is not None:
+            context.calls.append(calls.acknowledge(status))
+            context.counts["task_updates_acknowledged"] += 1
+        if (state := _STATES.get(status.state)) is None:
+            return None
+        context.counts[state] += 1
+        old = self.records.get(status.task_id.value)
+        if old is not None and not _is_news(old, state, status):
+            return old
+        old = old or self._adopt(status)
+        now = context.now
+        new = replace(
+            old,
+            state=state,
+            agent_id=old.agent_id or (status.agent_id.value if status.agent_id else ""),
+            reason=status.reason,
+            message=status.message and status.message[:MAX_MESSAGE_CHARACTERS],
+            healthy=old.healthy if status.healthy is None and state is old.state else status.healthy,
+            data=status.data if status.data and len(status.data) <= MAX_MESSAGE_CHARACTERS else old.data,
+            started_at=now if old.started_at is None and state in _STARTED else old.started_at,
+            changed_at=old.changed_at if state is old.state and old.changed_at else now,
+            ended_at=(old.ended_at or now) if state in TERMINAL else None,
+        )
+        if new != old:
+            self.put(new)
+        return new
+
+    def _adopt(self, status: TaskStatus) -> TaskRecord:
+        agent = self._cluster.agents.get(status.agent_id.value) if status.agent_id else None
+        log.warning("adopting task %r, of which there was no record; it is %s", status.task_id.value, status.state)
+        self._context.counts["tasks_adopted"] += 1
+        return TaskRecord(
+            status.task_id.value,
+            TaskState.STAGING,
+            hostname=agent.hostname if agent else "",
+            serial=self.next_serial(),
+            adopted=True,
+            launched_at=self._context.now,
+        )
+
+    def _index(self, old: TaskRecord | None, new: TaskRecord) -> None:
+        self.records[new.id] = new
+        self.by_state[new.state] += 1
+        if old is not None:
+            self.by_state[old.state] -= 1
+        elif new.key is not None:
+            self._by_key[new.owner, new.key] = new.id
+        self._cluster.move_task(old, new)
+        if new.state in TERMINAL:
+            self.live.pop(new.id, None)
+            if new.key is None:
+                self._retire(new)
+        else:
+            self.live[new.id] = new
+            self._finished.pop(new.id, None)
+            if new.state is TaskState.UNKNOWN:
+                self._unknown.set(new.id, new.changed_at + self._context.settings.tasks.unknown_timeout)
+
+    def _retire(self, record: TaskRecord) -> None:
+        settings = self._context.settings.tasks
+        self._finished[record.id] = ended_at = record.ended_at or 0
+        if len(self._finished) == settings.max_finished + 1:
+            self._prune_alarm.set(self._context.now)
+        elif not self._prune_alarm:
+            self._prune_alarm.set(ended_at + settings.retention)
+
+    def _prune(self) -> None:
+        settings, now = self._context.settings.tasks, self._context.now
+        due: list[str] = []
+        for task_id, ended_at in self._finished.items():
+            prune_at = now if len(self._finished) - len(due) > settings.max_finished else ended_at + settings.retention
+            if prune_at > now or len(due) == 1000:
+                self._prune_alarm.set(prune_at)
+                break
+            due.append(task_id)
+        self.forget(due)
+
+    def _give_up_on(self, task_ids: list[str]) -> None:
+        for task_id in task_ids:
+            if (record := self.live.get(task_id)) and record.state is TaskState.UNKNOWN:
+                self.end(record, TaskState.LOST, "the master has known neither the task nor its agent for a long time")
+
+
+def _is_news(old: TaskRecord, state: TaskState, status: TaskStatus) -> bool:
+    """The master's updates are unordered against an agent's, and reconciliation loses the details."""
+    from_agent = status.uuid is not None
+    if old.state in FINAL:
+        return from_agent and state in FINAL
+    if status.reason == RECONCILIATION and (state is old.state or (state is TaskState.STAGING and old.started_at)):
+        return False
+    if old.state in TERMINAL:
+        return from_agent or state in ACTIVE or state in FINAL
+    return True

@@ -1,0 +1,81 @@
+"""Agents, offers and leases as callers see them: copies, never live state."""
+
+from offerd.model.messages import AgentInfo, Allocation, Id, MesosAgent, MesosOffer, Resource
+from offerd.model.replies import HostInfo, HostOffer, QueriedHost
+from offerd.model.resources import (
+    REVOCABLE_CPUS,
+    Bundle,
+    Listing,
+    Offer,
+    Tag,
+    is_general,
+    kind_of,
+    reservation_tag,
+    volume_tag,
+)
+from offerd.pool.agents import Agent, Lease
+
+
+def visible(bundle: Bundle, revocable: bool, tags: tuple[Tag, ...] | None) -> tuple[Resource, ...]:
+    """Cpus of one class only; and of what is set aside, only what `tags` name, unless they are None."""
+    if bundle.is_plain and not revocable:
+        return bundle.resources
+    named = bundle.reservations_for(tags) if tags else set()
+    hidden = (None, "cpus" if revocable else REVOCABLE_CPUS)
+
+    def is_open(resource: Resource) -> bool:
+        if tags is None or is_general(resource):
+            return True
+        if volume := volume_tag(resource):
+            return volume in tags
+        tag = reservation_tag(resource)
+        return tag is None or tag in named
+
+    return tuple(resource for resource in bundle.resources if kind_of(resource) not in hidden and is_open(resource))
+
+
+def host_offer(lease: Lease) -> HostOffer:
+    agent = lease.host.agent
+    resources = visible(lease.host.bundle, lease.revocable, lease.tags)
+    return HostOffer(agent.machine.hostname, Id(agent.id), resources, agent.attributes, Id(lease.id))
+
+
+def host_info(agent: Agent) -> HostInfo:
+    bundle = agent.listing.total if agent.listing else agent.offered
+    return HostInfo(agent.hostname, Id(agent.id), bundle.resources, agent.attributes)
+
+
+def queried_host(agent: Agent, revocable: bool) -> QueriedHost:
+    resources = visible(agent.offered, revocable, None)
+    held, tasks = list(map(Id, agent.held_for)), list(map(Id, agent.tasks))
+    return QueriedHost(agent.hostname, Id(agent.id), resources, agent.status, held, tasks)
+
+
+def mesos_offer(offer: Offer, framework_id: str | None) -> MesosOffer:
+    return MesosOffer(
+        Id(offer.id),
+        Id(framework_id or ""),
+        Id(offer.agent_id),
+        offer.hostname,
+        Allocation(offer.role),
+        offer.bundle.resources,
+        offer.attributes,
+        offer.executor_ids,
+        offer.unavailability,
+    )
+
+
+def mesos_agent(listing: Listing) -> MesosAgent:
+    port = listing.address.rpartition(":")[2]
+    return MesosAgent(
+        AgentInfo(Id(listing.agent_id), listing.hostname, int(port) if port.isdecimal() else 0, listing.attributes),
+        listing.active,
+        listing.deactivated,
+        listing.version,
+        listing.pid,
+        listing.total.resources,
+        listing.allocated.resources,
+        listing.offered.resources,
+        listing.registered,
+        listing.drain,
+    )

@@ -1,0 +1,40 @@
+"""An estimate of what an agent could give us, for when the master's agent list is not to be had."""
+
+from offerd.model.units import Amounts
+
+EPOCH_SECONDS = 300
+
+
+class Watermark:
+    """The highest level (offered plus running) of this epoch and the last. Its dicts are never changed."""
+
+    __slots__ = ("_epoch", "_level", "_mark", "_peak")
+
+    def __init__(self, epoch: int) -> None:
+        self._epoch = epoch
+        self._level: Amounts = {}
+        self._mark = self._peak = self._level
+
+    def read(self, epoch: int) -> Amounts:
+        if epoch != self._epoch:
+            self._mark = self._peak if epoch == self._epoch + 1 else self._level
+            self._peak, self._epoch = self._level, epoch
+        return self._mark
+
+    def record(self, level: Amounts, epoch: int) -> Amounts:
+        mark = self.read(epoch)
+        self._level = level
+        if level and level is not self._peak:
+            same = mark is self._peak
+            self._peak = highest(self._peak, level)
+            self._mark = self._peak if same else highest(mark, level)
+        return self._mark
+
+
+def highest(old: Amounts, new: Amounts) -> Amounts:
+    if new is old:
+        return old
+    higher = {kind: amount for kind, amount in new.items() if amount > old.get(kind, 0)}
+    if not higher:
+        return old
+    return old | higher if old else new

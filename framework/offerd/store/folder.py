@@ -1,0 +1,103 @@
+"""The state folder: its lock, the API token, and where clients find the daemon.
+
+Client commands import this, so it must stay quick to import.
+"""
+
+import fcntl
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal
+
+from offerd.model.errors import ConfigError, DaemonUnreachable
+
+Mode = Literal["serve", "dev"]
+
+
+def default_folder(mode: Mode = "serve") -> Path:
+    base = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    return base / ("offerd" if mode == "serve" else "offerd-dev")
+
+
+class StateFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser()
+        self.database = self.path / "offerd.db"
+
+    @contextmanager
+    def claimed(self, mode: Mode) -> Iterator[None]:
+        """Be the folder's only daemon. The kernel drops the lock however the process ends."""
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise ConfigError(f"cannot use the state folder {self.path}: {error.strerror}") from None
+        try:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ConfigError(f"another offerd (process {self._read('pid')}) is using {self.path}") from None
+            if (owner := self._read("mode")) not in (None, mode):
+                raise ConfigError(f"{self.path} holds the state of `offerd {owner}`; give another with --state")
+            self._write("mode", mode)
+            self._write("pid", str(os.getpid()))
+            self.announce(None)
+            self.database.touch(0o600)
+            yield
+        finally:
+            os.close(lock)
+
+    def token(self) -> str:
+        """Made on first use."""
+        if (token := self._read("token")) is None:
+            self._write("token", token := secrets.token_urlsafe(32))
+        return token
+
+    def announce(self, url: str | None) -> None:
+        if url:
+            self._write("url", url)
+        else:
+            (self.path / "url").unlink(missing_ok=True)
+
+    def daemon(self) -> tuple[str, str] | None:
+        """The URL and token of the daemon that runs here. A dead one's port may be someone else's by now."""
+        if (url := self._read("url")) is None:
+            return None
+        with open(self.path / "lock", "rb") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return url, self._read("token") or ""
+        return None
+
+    def _read(self, name: str) -> str | None:
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            return (self.path / name).read_text(encoding="utf-8-sig").strip() or None
+        return None
+
+    def _write(self, name: str, text: str) -> None:
+        draft = self.path / f"{name}.new"
+        draft.touch(0o600)
+        draft.write_text(text + "\n")
+        draft.replace(self.path / name)
+
+
+def find_daemon(url: str | None = None, token: str | None = None, state: Path | None = None) -> tuple[str, str]:
+    """A URL and token: as given, else from OFFERD_URL and OFFERD_TOKEN, else from a state folder."""
+    url = url or (None if state else os.environ.get("OFFERD_URL", "").strip())
+    token = token or os.environ.get("OFFERD_TOKEN", "").strip()
+    chosen = state or os.environ.get("OFFERD_STORE__STATE")
+    folders = [Path(chosen)] if chosen else [default_folder("serve"), default_folder("dev")]
+    local = dict(filter(None, (StateFolder(folder).daemon() for folder in folders)))
+    if url:
+        url = (url if "://" in url else f"http://{url}").rstrip("/")
+    elif local:
+        url = next(iter(local))
+    else:
+        raise DaemonUnreachable(
+            f"no offerd is running on {' or '.join(map(str, folders))}; start one with `offerd serve` or"
+            " `offerd dev`, or point to one with --state, or with OFFERD_URL and OFFERD_TOKEN"
+        )
+    return url, token or local.get(url, "")

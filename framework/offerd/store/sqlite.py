@@ -1,0 +1,92 @@
+"""The embedded store: one SQLite file, with synchronous commits."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Self, TypeVar
+
+import msgspec
+
+from offerd.model.errors import ConfigError, StoreUnavailable
+from offerd.store.base import FORMAT_VERSION, Batch
+
+T = TypeVar("T")
+
+# One statement takes all of a kind's records, because sqlite3 gives up the GIL for each statement
+# and would wait behind a busy event loop to get it back.
+_PUT = """
+    INSERT INTO records SELECT ?, key, value FROM json_each(?) WHERE true
+    ON CONFLICT (kind, key) DO UPDATE SET value = excluded.value
+"""
+_DELETE = "DELETE FROM records WHERE kind = ? AND key IN (SELECT value FROM json_each(?))"
+_LOAD = "SELECT json_group_object(key, value) FROM records WHERE kind = ?"
+_SCHEMA = f"""
+    BEGIN;
+    CREATE TABLE records (kind TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (kind, key));
+    PRAGMA user_version = {FORMAT_VERSION};
+    COMMIT;
+"""
+
+
+class SqliteStore:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="offerd-store")
+        self._database: sqlite3.Connection
+
+    @classmethod
+    async def open(cls, path: Path) -> Self:
+        store = cls(path)
+        try:
+            await store._call(store._connect)
+        except StoreUnavailable as error:
+            raise ConfigError(str(error)) from None
+        return store
+
+    async def load(self, kind: str) -> dict[str, str]:
+        (records,) = await self._call(lambda: self._database.execute(_LOAD, (kind,)).fetchone())
+        return msgspec.json.decode(records, type=dict[str, str])
+
+    async def write(self, batch: Batch) -> None:
+        statements = []
+        for kind, records in batch.items():
+            if kept := {key: record for key, record in records.items() if record is not None}:
+                statements.append((_PUT, (kind, msgspec.json.encode(kept).decode())))
+            if len(kept) < len(records):
+                deleted = [key for key, record in records.items() if record is None]
+                statements.append((_DELETE, (kind, msgspec.json.encode(deleted).decode())))
+
+        def commit() -> None:
+            with self._database:
+                for statement in statements:
+                    self._database.execute(*statement)
+
+        await self._call(commit)
+
+    async def close(self) -> None:
+        await self._call(self._database.close)
+        self._thread.shutdown()
+
+    def _connect(self) -> None:
+        self._database = sqlite3.connect(self._path)
+        try:
+            (version,) = self._database.execute("PRAGMA user_version").fetchone()
+            (tables,) = self._database.execute("SELECT count(*) FROM sqlite_master").fetchone()
+            if version > FORMAT_VERSION:
+                raise sqlite3.DatabaseError(f"it has format {version}, and this offerd reads up to {FORMAT_VERSION}")
+            if tables and not version:
+                raise sqlite3.DatabaseError("it is some other program's database")
+            self._database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+            if not version:
+                self._database.executescript(_SCHEMA)
+        except sqlite3.Error:
+            self._database.close()
+            raise
+
+    async def _call(self, function: Callable[[], T]) -> T:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, function)
+        except sqlite3.Error as error:
+            raise StoreUnavailable(f"cannot use the store {self._path}: {error}") from None
