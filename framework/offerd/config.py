@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import Field, ValidationError
 
 from offerd.api.settings import ApiSettings
+from offerd.console.settings import ConsoleSettings
 from offerd.mesos.settings import MesosSettings
 from offerd.model.errors import ConfigError
 from offerd.model.validation import Model, TextList, describe
@@ -29,6 +30,7 @@ class Config(PoolSettings):
     mesos: MesosSettings = Field(default_factory=MesosSettings)
     api: ApiSettings = Field(default_factory=ApiSettings)
     store: StoreSettings = Field(default_factory=StoreSettings)
+    console: ConsoleSettings = Field(default_factory=ConsoleSettings)
     plugins: PluginSettings = Field(default_factory=PluginSettings)
 
 

@@ -13,6 +13,7 @@ from pydantic import SecretStr
 
 from offerd.api.server import listening, make_app
 from offerd.config import Config, load_config
+from offerd.console.server import console
 from offerd.core import Core, Tasks
 from offerd.hosts.metrics import measure
 from offerd.hosts.operation import DEFAULT_OWNER
@@ -100,6 +101,7 @@ async def _serve_api(stack: AsyncExitStack, core: Core, folder: StateFolder) -> 
     settings = core.config.api
     token = settings.token.get_secret_value() if settings.token else folder.token()
     app = make_app(core.hosts, [], token, [partial(core.actor.ask, measure, core.hosts.backend)])
+    await stack.enter_async_context(console(app, core.hosts, core.config.console))
     url = await stack.enter_async_context(listening(app, settings.listen))
     folder.announce(url)
     stack.callback(folder.announce, None)

@@ -113,6 +113,13 @@ class HostService(Service[Backend]):
             self.backend.listed.set()
         return await super().perform(operation, request)
 
+    async def _update_ledger(self) -> None:
+        ledger = self._pool.ledger
+        # Hosts that change meanwhile could keep this going for ever, so it takes one pass's worth.
+        for _ in range(len(self._pool.cluster.agents) // ITEMS_A_TURN + 2):
+            if await self._actor.ask(ledger.catch_up, ITEMS_A_TURN):
+                break
+
     async def _each(self, function: Callable[[T], U | None], items: Sequence[T]) -> list[U]:
         """Have the actor make a view of each item, a few a turn so that a long list stalls nothing."""
 

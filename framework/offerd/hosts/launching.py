@@ -23,7 +23,7 @@ from offerd.model.errors import (
 from offerd.model.messages import Id
 from offerd.model.replies import Empty, Launched
 from offerd.model.requests import ExecutorOnAgent, KillAndReserveEntry, Launch, Tasks
-from offerd.model.tasks import TaskRecord, TaskState
+from offerd.model.tasks import REQUEST, TaskRecord, TaskState
 from offerd.model.validation import IdText, Name
 from offerd.model.views import TaskPage
 
@@ -35,7 +35,6 @@ OFFER_ERRORS = {
 }
 KILL_ERRORS = {InvalidRequest: "invalidTaskIDs", OfferdError: "killFailure"}
 SOME = Field(min_length=1)
-KILLED_ON_REQUEST = "request"
 
 StateName = Annotated[
     TaskState,
@@ -59,7 +58,7 @@ class Launching(HostService):
         return await self._launch(launches, ())
 
     @operation("KillTasks", KILL_ERRORS)
-    async def kill_tasks(self, task_ids: Annotated[Sequence[IdText], SOME], reason: Name = KILLED_ON_REQUEST) -> Empty:
+    async def kill_tasks(self, task_ids: Annotated[Sequence[IdText], SOME], reason: Name = REQUEST) -> Empty:
         """Have tasks killed, and drop their holds. The wish is stored, and KILL is repeated until they end."""
 
         def kill() -> None:
@@ -74,7 +73,7 @@ class Launching(HostService):
 
     @operation("KillAndReserveTasks", KILL_ERRORS)
     async def kill_and_reserve_tasks(
-        self, entries: Annotated[Sequence[KillAndReserveEntry], SOME], reason: Name = KILLED_ON_REQUEST
+        self, entries: Annotated[Sequence[KillAndReserveEntry], SOME], reason: Name = REQUEST
     ) -> Empty:
         """Kill tasks, and hold a host for each one's successor. A host that cannot be held stops no kill."""
 

@@ -29,7 +29,7 @@ from offerd.model.replies import (
 from offerd.model.requests import HostReservation, LeaseRef
 from offerd.model.units import Quantities, covers, to_amounts, to_quantities
 from offerd.model.validation import Count, IdText, Name
-from offerd.model.views import Explanation, HoldPage, LeasePage, LeaseView, SlotLease, SlotLeases
+from offerd.model.views import HoldPage, LeasePage, LeaseView, SlotLease, SlotLeases
 from offerd.pool import views
 from offerd.pool.agents import Host, Lease
 from offerd.pool.leases import Chooser
@@ -117,20 +117,6 @@ class Leasing(HostService):
         request = SlotRequest(self._pool.matcher, slots, fit, mixed_sizes, task_id, cap)
         acquired = await self._acquire(request.demand(filter.demand if filter else Demand()), wait_ms, request.choose)
         return SlotLeases(list(map(SlotLease, acquired.host_offers, request.slots)), acquired.filter_result_counts)
-
-    @operation("POST /v1/explain")
-    async def explain(self, filter: HostFilter) -> Explanation:
-        """Count the hosts by how they fare against a filter, now and if they were empty. Leases nothing."""
-
-        def explain() -> Explanation:
-            matcher, demand = self._pool.matcher, filter.demand._replace(max_hosts=0)
-            now, ever = matcher.offered(demand), matcher.capable(demand)
-            if now.left or not ever.left:
-                return Explanation(now.tally(), ever.tally(), None, {})
-            host, missing = matcher.nearest(demand, ever.rows)
-            return Explanation(now.tally(), ever.tally(), host.agent.hostname, to_quantities(missing))
-
-        return await self._actor.ask(explain)
 
     @operation("GET /v1/leases")
     async def list_leases(self, offset: Count = 0, limit: Limit = PAGE) -> LeasePage:

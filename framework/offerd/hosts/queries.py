@@ -29,7 +29,6 @@ from offerd.pool import views
 from offerd.pool.agents import Agent, Machine, attribute_text
 
 CAPACITY_KINDS = {"cpu": "cpus", "memory": "mem", "disk": "disk", "gpu": "gpus"}
-LEDGER_ROWS_A_TURN = 250
 
 
 class Queries(HostService):
@@ -169,12 +168,8 @@ class Queries(HostService):
         return await self._actor.ask(lambda: list(map(cluster.resolve, names)) if names else cluster.active_agents())
 
     async def _sums(self) -> dict[str, Balance]:
-        ledger = self._pool.ledger
-        # Hosts that change meanwhile could keep this going for ever, so it takes one pass's worth.
-        for _ in range(len(self._pool.cluster.agents) // LEDGER_ROWS_A_TURN + 2):
-            if await self._actor.ask(ledger.catch_up, LEDGER_ROWS_A_TURN):
-                break
-        return await self._actor.ask(ledger.sums)
+        await self._update_ledger()
+        return await self._actor.ask(self._pool.ledger.sums)
 
     def _named_host_view(self, name: str) -> HostView:
         cluster = self._pool.cluster
@@ -186,7 +181,6 @@ class Queries(HostService):
             return HostView(entry.hostname, "", "gone", entry.state, flags.enabled, flags.pool or "")
         agent, machine, listing = entry, entry.machine, entry.listing
         load = self._pool.cluster.index.load.cells[agent.hosts[0].row] if agent.hosts else math.inf
-        row = self._pool.ledger.row(agent)
         return HostView(
             hostname=agent.hostname,
             agent_id=agent.id,
@@ -197,7 +191,7 @@ class Queries(HostService):
             attributes={attribute.name: attribute_text(attribute) for attribute in agent.attributes},
             total=to_quantities(agent.total),
             offered=to_quantities(agent.offered.total),
-            available={kind: (offered + free) / MILLI for kind, (_, offered, free, _, total) in row.items() if total},
+            available=to_quantities(self._pool.ledger.available(agent)),
             tasks=len(agent.tasks),
             held_for=list(agent.held_for),
             address=listing.address if listing else None,

@@ -12,6 +12,8 @@ from offerd.hosts.framework import Framework
 from offerd.hosts.handles import POLL_MS, Lease, Task, port_names
 from offerd.hosts.launching import Launching
 from offerd.hosts.leasing import Leasing
+from offerd.hosts.logs import Logs
+from offerd.hosts.planning import Planning
 from offerd.hosts.upkeep import Upkeep
 from offerd.hosts.volumes import Volumes
 from offerd.hosts.watches import Watches
@@ -22,7 +24,7 @@ from offerd.model.requests import LeaseRef
 from offerd.model.validation import describe
 
 
-class Hosts(Leasing, Launching, Volumes, Upkeep, Watches, Framework):
+class Hosts(Leasing, Planning, Launching, Logs, Volumes, Upkeep, Watches, Framework):
     """What a plugin is given, what `offerd.embed` yields, and what `offerd.connect` yields for a remote daemon."""
 
     @asynccontextmanager

@@ -38,8 +38,11 @@ class Upkeep(Queries):
     # Maintenance
 
     @operation("POST /v1/hosts/{name}/drain")
-    async def drain_host(self, name: Name, grace: Duration = 0) -> HostView:
-        """Place nothing more on a host and, after `grace`, kill our tasks there. Other frameworks' are left."""
+    async def drain_host(self, name: Name, grace: Duration | None = None) -> HostView:
+        """Place nothing more on a host and, after `grace`, kill our tasks there. Other frameworks' are left.
+
+        Without `grace`, plain tasks are killed at once and batch jobs after `hosts.drain_grace`.
+        """
         await self._actor.commit(self._pool.maintenance.drain, name, grace)
         return await self.get_host(name)
 

@@ -156,7 +156,8 @@ class HostPoolEvent(Reply, frozen=True):
 
 class HostStateEvent(Reply, frozen=True):
     state: HostState
-    evict_at: float | None = None
+    deadline: float | None = None
+    """By when an owner that evicts its own tasks should have them off the host."""
 
 
 class HostEvent(Reply, frozen=True, omit_defaults=True):

@@ -101,9 +101,28 @@ class Explanation(View, frozen=True):
     """Hosts by result, against the pooled offers."""
     ever: dict[str, int]
     """Hosts by result, were they empty."""
-    nearest: str | None
-    """Of the hosts that could run it, the one with least missing."""
+
+
+class Room(View, frozen=True):
+    hostname: str
+    agent_id: str
+    status: str
+    available: Quantities
     missing: Quantities
+
+
+class Rooms(View, frozen=True):
+    hosts: list[Room]
+
+
+class Arrivals(View, frozen=True):
+    offers: int
+
+
+class LogChunk(View, frozen=True):
+    text: str
+    next: int
+    ended: bool
 
 
 class Asset(View, frozen=True):

@@ -80,7 +80,7 @@ class PoolActor:
         self._put((function, args, None, False))
 
     async def published(self) -> None:
-        """Return when the pool next publishes an event, or stops."""
+        """Return when the pool next publishes an event or takes in offers, or stops."""
         await self._published.wait()
 
     def wake_watchers(self) -> None:
@@ -183,7 +183,7 @@ class PoolActor:
     def _take_turn(self) -> float:
         pool, mailbox = self.pool, self._mailbox
         pool.context.now = self.clock()
-        marks = (pool.events.last, pool.summaries and pool.summaries.last)
+        marks = pool.marks()
         ends = time.perf_counter() + TURN_SECONDS
         while mailbox:
             self._handle(*mailbox.popleft())
@@ -199,7 +199,7 @@ class PoolActor:
             wake_at = pool.context.now + 1
         self._carry_out()
         _pulse(self._turn_ended)
-        if marks != (pool.events.last, pool.summaries and pool.summaries.last):
+        if marks != pool.marks():
             self.wake_watchers()
         return wake_at
 

@@ -23,6 +23,8 @@ class Drain(msgspec.Struct, frozen=True):
     state: HostState
     cause: Literal["request", "schedule", "master"]
     evict_at: float | None = None
+    deadline: float | None = None
+    """By when owners that evict their own tasks should."""
     machine: MachineId | None = None
     """Set once we have taken the machine down."""
 
@@ -64,6 +66,11 @@ class Machine:
     def evict_at(self) -> float | None:
         drains = (self.flags.drain, self.imposed)
         return min((drain.evict_at for drain in drains if drain and drain.evict_at is not None), default=None)
+
+    @property
+    def deadline(self) -> float | None:
+        drains = (self.flags.drain, self.imposed)
+        return min((drain.deadline for drain in drains if drain and drain.deadline is not None), default=None)
 
     @property
     def in_service(self) -> bool:

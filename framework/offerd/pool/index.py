@@ -122,6 +122,8 @@ class Index:
         self.load = self.column(np.float64, math.inf)
         self.offered = AmountColumns(self)
         self.total = AmountColumns(self)
+        self.taken = AmountColumns(self)
+        """What tasks use, ours and others'; kept by the ledger, in an agent's first row."""
         self.host_labels = LabelCounts()
         self.task_labels = LabelCounts()
         self.offer_labels = LabelCounts()

@@ -62,6 +62,9 @@ class Ledger:
             if agent.active:
                 self._rows[agent] = self.row(agent)
                 self._add(self._rows[agent], 1)
+                taken = self._cluster.index.taken
+                for kind, (running, _, _, unavailable, _) in self._rows[agent].items():
+                    taken[kind].cells[agent.hosts[0].row] = running + unavailable
         if not self._outdated:
             self._outdated = set()  # an emptied set keeps its size, and is slow to walk
         return not self._outdated
@@ -85,6 +88,14 @@ class Ledger:
                 free = max(0, min(reach, total) - running - offered)
                 row[kind] = (running, offered, free, total - running - offered - free, total)
         return row
+
+    def available(self, agent: Agent) -> Amounts:
+        """What is offered to us, or free to be."""
+        amounts = {kind: offered + free for kind, (_, offered, free, _, total) in self.row(agent).items() if total}
+        if ports := agent.total.get(PORTS):
+            ours = MILLI * sum(len(task.ports) for task in agent.tasks.values())
+            amounts[PORTS] = max(0, ports - max(ours, agent.foreign.get(PORTS, 0)))
+        return amounts
 
     def host(self, agent: Agent) -> HostLedger:
         mark = agent.watermark.read(self._cluster.epoch)

@@ -14,7 +14,7 @@ from offerd.mesos.operator import Window
 from offerd.model.errors import Conflict, NotFound
 from offerd.model.messages import MachineId
 from offerd.model.replies import HostEvent, HostState, HostStateEvent
-from offerd.model.tasks import ACTIVE, TaskRecord
+from offerd.model.tasks import ACTIVE, DRAIN, TaskRecord
 from offerd.pool.agents import Agent, Drain, Machine
 from offerd.pool.cluster import Cluster
 from offerd.pool.context import Context
@@ -22,7 +22,6 @@ from offerd.pool.feeds import Feed
 from offerd.pool.followups import Followups
 from offerd.pool.policy import OfferPolicy
 
-DRAIN_REASON = "drain"
 INVERSE_REFUSAL_SECONDS = 60
 _CAUSES = {"schedule": "the master's maintenance schedule", "master": "the master itself"}
 
@@ -47,12 +46,18 @@ class Maintenance:
 
     # On request
 
-    def drain(self, name: str, grace: float) -> Machine:
+    def drain(self, name: str, grace: float | None) -> Machine:
         """A repeated request may bring the eviction forward, and never puts it off."""
         machine = self._cluster.resolve_machine(name)
-        evict_at = self._context.now + grace
-        drain = machine.flags.drain or Drain(HostState.DRAINING, "request", evict_at)
-        self._set(machine, replace(drain, evict_at=min(evict_at, drain.evict_at or evict_at)), machine.imposed)
+        now = self._context.now
+        evict_at = now + (grace or 0)
+        deadline = now + self._context.settings.hosts.drain_grace if grace is None else evict_at
+        drain = machine.flags.drain or Drain(HostState.DRAINING, "request")
+        sooner = {
+            "evict_at": min(evict_at, drain.evict_at or math.inf),
+            "deadline": min(deadline, drain.deadline or math.inf),
+        }
+        self._set(machine, replace(drain, **sooner), machine.imposed)
         self.review(machine)
         return machine
 
@@ -87,7 +92,7 @@ class Maintenance:
     def set_down(self, machine_id: MachineId, down: bool) -> Machine:
         machine = self._cluster.machine(machine_id.hostname)
         state, known = (HostState.DOWN, machine_id) if down else (HostState.DRAINED, None)
-        self._set(machine, Drain(state, "request", self._context.now, known), machine.imposed)
+        self._set(machine, Drain(state, "request", machine=known), machine.imposed)
         return machine
 
     def in_state(self, state: HostState) -> list[Machine]:
@@ -136,7 +141,7 @@ class Maintenance:
             times.append(evict_at := math.inf if machine.evict_at is None else machine.evict_at)
             if evict_at <= now:
                 evicted = [task.id for task in tasks if not task.owner_evicts and task.killed_by is None]
-                self._followups.condemn(evicted, DRAIN_REASON)
+                self._followups.condemn(evicted, DRAIN)
             if not any(task.state in ACTIVE for task in tasks):
                 self._finish(machine)
         if later := [time for time in times if time > now]:
@@ -152,7 +157,8 @@ class Maintenance:
                 return Drain(state, "master")  # the master does the killing
             window = agent.window if agent.active else None
             if window and window.start.seconds - settings.maintenance_lead <= now < window.end:
-                return Drain(state, "schedule", window.start.seconds - settings.evict_before)
+                evict_at = window.start.seconds - settings.evict_before
+                return Drain(state, "schedule", evict_at, deadline=evict_at)
         return None
 
     def _finish(self, machine: Machine) -> None:
@@ -183,5 +189,5 @@ class Maintenance:
 
 def state_event(machine: Machine) -> HostEvent:
     return HostEvent(
-        machine.hostname, "TYPE_HOST_STATE", host_state_event=HostStateEvent(machine.state, machine.evict_at)
+        machine.hostname, "TYPE_HOST_STATE", host_state_event=HostStateEvent(machine.state, machine.deadline)
     )

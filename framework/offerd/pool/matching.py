@@ -6,7 +6,7 @@ import numpy as np
 
 from offerd.model.filters import Demand, Ranker, Result
 from offerd.model.resources import PORTS
-from offerd.model.units import Amounts, covers
+from offerd.model.units import covers
 from offerd.pool.agents import Host
 from offerd.pool.cluster import ROLE, Cluster
 from offerd.pool.context import Context
@@ -95,15 +95,14 @@ class Matcher:
         hosts = self._cluster.rows
         return [hosts[row] for row in rows.nonzero()[0].tolist()]
 
-    def nearest(self, demand: Demand, rows: Mask) -> tuple[Host, Amounts]:
-        """Of these rows, the one whose offers lack the smallest share of the demand; and what they lack."""
-        candidates = rows.nonzero()[0]
-        lack = np.zeros(len(candidates))
-        for kind, amount in demand.needs:
-            lack += np.maximum(amount - self._index.offered[kind].array[candidates], 0) / amount
-        host = self._cluster.rows[int(candidates[lack.argmin()])]
-        missing = {kind: amount - host.usable.get(kind, 0) for kind, amount in demand.needs}
-        return host, {kind: amount for kind, amount in missing.items() if amount > 0}
+    def nearest(self, demand: Demand, limit: int) -> list[Host]:
+        """The capable agents, by the share of the demand that running tasks leave no room for."""
+        index, rows = self._index, self.capable(demand).rows.nonzero()[0]
+        lack = np.zeros(len(rows))
+        for kind, amount in demand.needs if len(rows) else ():
+            free = index.total[kind].array[rows] - index.taken[kind].array[rows]
+            lack += np.maximum(amount - free, 0) / amount
+        return [self._cluster.rows[row] for row in rows[lack.argsort(kind="stable")[:limit]].tolist()]
 
     def _sift(self, sieve: Sieve, demand: Demand, amounts: AmountColumns, too_small: Result) -> None:
         index, ports, enough = self._index, 0, None

@@ -21,6 +21,7 @@ class OfferBook:
         self._policy = policy
         self.hosts: dict[str, Host] = {}
         """By offer id."""
+        self.arrivals = 0
         self.on_window: Callable[[Agent], None] = lambda agent: None
         self._expiry = context.deadlines(self._expire)  # by the id of a host's oldest offer
 
@@ -49,6 +50,7 @@ class OfferBook:
                 self._context.counts["offers_unavailable"] += 1
             else:
                 kept.append(offer)
+        self.arrivals += len(kept)
         self._context.counts["offers_acceptable"] += len(kept)
         if unavailable:
             self.decline(list(unavailable))

@@ -6,13 +6,14 @@ import random
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from offerd.mesos import calls, events
 from offerd.mesos.settings import MesosSettings
 from offerd.model.errors import Conflict
 from offerd.model.replies import HostEvent
 from offerd.model.resources import Offer
-from offerd.model.tasks import TaskRecord, TaskState
+from offerd.model.tasks import TEARDOWN, TaskRecord, TaskState
 from offerd.model.views import Asset
 from offerd.pool.agents import Agent, Flags
 from offerd.pool.assets import ASSETS, Assets
@@ -110,7 +111,8 @@ class Pool:
             self._removed = True
             if self._teardown and not self._teardown.done():
                 self._retire()
-            self._end_all_tasks(TaskState.GONE, "Mesos removed the framework")
+            for record in list(self.tasks.live.values()):
+                self.tasks.end(record, TaskState.GONE, "Mesos removed the framework")
 
     def clear(self) -> None:
         for agent in {*self.holds.held.values(), *self.holds.reserved_agents()}:
@@ -158,7 +160,8 @@ class Pool:
 
     def _retire(self) -> None:
         self.disconnected("the framework has been torn down")
-        self._end_all_tasks(TaskState.KILLED, "the framework was torn down")
+        for record in list(self.tasks.live.values()):
+            self.tasks.end(replace(record, killed_by=TEARDOWN), TaskState.KILLED, "the framework was torn down")
         self.context.framework_id = None
         self._store_framework()
         if self._teardown:
@@ -172,10 +175,6 @@ class Pool:
     def _store_framework(self) -> None:
         record = FrameworkRecord(self.context.framework_id, self.followups.kills_disabled)
         self.context.writes[FRAMEWORK][FRAMEWORK] = record
-
-    def _end_all_tasks(self, state: TaskState, message: str) -> None:
-        for record in list(self.tasks.live.values()):
-            self.tasks.end(record, state, message)
 
     # Events and time
 
@@ -197,6 +196,10 @@ class Pool:
             self.roster.lose(event.agent_id.value)
         elif isinstance(event, events.ExecutorMessage):
             log.info("executor %r sent a message of %d bytes", event.executor_id.value, len(event.data))
+
+    def marks(self) -> tuple[int, ...]:
+        """Changes whenever there is something new for a watcher."""
+        return self.events.last, self.summaries.last if self.summaries else 0, self.offers.arrivals
 
     def settle(self) -> float:
         """Do what follows from the changes so far, and what is due. Returns when to be called next."""

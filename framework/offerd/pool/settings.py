@@ -46,6 +46,7 @@ class HostSettings(Model):
     maintenance_lead: Duration = Field(
         3 * HOUR, description="How long before a maintenance window a host stops taking tasks"
     )
+    drain_grace: Duration = Field(30, description="How long a drain that names no grace lets batch jobs run on")
     evict_before: Duration = Field(300, description="How long before a maintenance window its tasks are killed")
 
 

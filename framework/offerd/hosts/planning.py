@@ -1,0 +1,50 @@
+"""Operations that tell a scheduler when to try again, and where there is or could be room."""
+
+import asyncio
+from contextlib import suppress
+
+from offerd.hosts.backend import HostService, Limit, Milliseconds
+from offerd.hosts.operation import operation
+from offerd.model.filters import HostFilter
+from offerd.model.units import to_quantities
+from offerd.model.views import Arrivals, Explanation, Room, Rooms
+from offerd.pool.agents import Host
+
+
+class Planning(HostService):
+    @operation("POST /v1/offers/wait")
+    async def wait_for_offers(self, after: int = 0, wait_ms: Milliseconds = 30_000) -> Arrivals:
+        """Wait until the count of offers that have arrived differs from `after`, and return it."""
+        offers = self._pool.offers
+        with suppress(TimeoutError):
+            async with asyncio.timeout(wait_ms / 1000):
+                while await self._actor.ask(lambda: offers.arrivals) == after == offers.arrivals:
+                    await self._actor.published()
+        return Arrivals(offers.arrivals)
+
+    @operation("POST /v1/explain")
+    async def explain(self, filter: HostFilter) -> Explanation:
+        """Count the hosts by how they fare against a filter, now and if they were empty. Leases nothing."""
+
+        def explain() -> Explanation:
+            matcher, demand = self._pool.matcher, filter.demand
+            return Explanation(matcher.offered(demand).tally(), matcher.capable(demand).tally())
+
+        return await self._actor.ask(explain)
+
+    @operation("POST /v1/rooms")
+    async def find_room(self, filter: HostFilter, limit: Limit = 100) -> Rooms:
+        """The hosts that would suit a filter if they were empty, those that lack least first."""
+        pool, demand = self._pool, filter.demand
+
+        def room(host: Host) -> Room:
+            agent = host.agent
+            available = pool.ledger.available(agent)
+            missing = {
+                kind: need - available.get(kind, 0) for kind, need in demand.needs if need > available.get(kind, 0)
+            }
+            return Room(agent.hostname, agent.id, agent.status, to_quantities(available), to_quantities(missing))
+
+        await self._update_ledger()
+        hosts = await self._actor.ask(pool.matcher.nearest, demand, limit)
+        return Rooms(await self._each(room, hosts))
