@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint mesos pymesos bench
+
+install: .venv/.installed
+
+demo: install
+	$(BIN)/python examples/demo.py
+
+test: install
+	$(BIN)/python -m pytest -n 4 $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+mesos: pymesos
+	$(BIN)/python tests/real_mesos/real-mesos install
+
+pymesos: .venv/.pymesos
+
+bench: install pymesos
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "offerd needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: setup.cfg pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
+
+# pymesos needs http-parser, whose shipped C file does not compile on Python 3.11 or later, so it is generated again.
+.venv/.pymesos: | .venv/.installed
+	$(BIN)/pip install --quiet --disable-pip-version-check cython setuptools wheel
+	set -e; build=$$(mktemp -d); trap 'rm -rf "$$build"' EXIT; \
+	$(BIN)/pip download --quiet --disable-pip-version-check --no-deps --no-binary http-parser --no-build-isolation --dest "$$build" http-parser==0.9.0; \
+	tar -xzf "$$build"/*.tar.gz -C "$$build" --strip-components 1; \
+	$(BIN)/cython -2 "$$build/http_parser/parser.pyx" -o "$$build/http_parser/parser.c"; \
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-build-isolation "$$build"
+	$(BIN)/pip install --quiet --disable-pip-version-check pymesos
+	touch $@

@@ -1,0 +1,105 @@
+"""The commands that run the daemon."""
+
+import logging
+import shlex
+import sys
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter, validators
+
+from offerd.cli.text import plain
+from offerd.store.folder import default_folder
+
+if TYPE_CHECKING:
+    from offerd.config import Config
+
+ConfigFile = Annotated[Path | None, Parameter(help="A TOML file of settings; config/offerd.toml shows them all.")]
+Master = Annotated[str | None, Parameter(help="`host:port`, `http(s)://host:port`, or several with commas.")]
+Listen = Annotated[str | None, Parameter(help="`host:port` for the HTTP API; by default 127.0.0.1:7433.")]
+State = Annotated[Path | None, Parameter(help="The folder for the database and the token.")]
+Plugins = Annotated[list[str] | None, Parameter(help="A coroutine to run in the daemon, as `module:function`.")]
+LogLevel = Annotated[Literal["debug", "info", "warning", "error"], Parameter(help="The least that is logged.")]
+
+WELCOME = """offerd is starting with {agents} simulated agents, whose tasks run as processes on this machine.
+In another terminal, try:
+
+    offerd status{state}
+    offerd hosts{state}
+    offerd console{state}
+
+Ctrl-C stops it.
+"""
+
+
+def serve(
+    *,
+    config: ConfigFile = None,
+    master: Master = None,
+    listen: Listen = None,
+    state: State = None,
+    plugin: Plugins = None,
+    log_level: LogLevel = "info",
+) -> None:
+    """Run the daemon against a Mesos master.
+
+    Flags override `OFFERD_<SECTION>__<KEY>`, which overrides the file. Stopping it leaves its tasks running.
+    """
+    _run(settings("serve", config, master, listen, state, plugin), None, log_level)
+
+
+def dev(
+    *,
+    agents: Annotated[int, Parameter(help="How many agents.", validator=validators.Number(gte=1, lte=100_000))] = 3,
+    config: ConfigFile = None,
+    listen: Listen = None,
+    state: State = None,
+    plugin: Plugins = None,
+    log_level: LogLevel = "info",
+) -> None:
+    """Run the daemon with a simulated master, whose agents run commands as local processes."""
+    chosen = settings("dev", config, None, listen, state, plugin)
+    folder = chosen.store.state
+    flag = "" if folder == default_folder("dev") else f" --state {plain(shlex.quote(str(folder)))}"
+    _run(chosen, agents, log_level, WELCOME.format(agents=agents, state=flag))
+
+
+def settings(
+    mode: Literal["serve", "dev"],
+    path: Path | None,
+    master: str | None,
+    listen: str | None,
+    state: Path | None,
+    plugins: Sequence[str] | None,
+) -> "Config":
+    from offerd.config import load_config
+
+    flags = {"mesos": {"master": master}, "api": {"listen": listen}, "store": {"state": state}}
+    return load_config(path, {**flags, "plugins": {"run": plugins}}, {"store": {"state": default_folder(mode)}})
+
+
+class _OneLine(logging.Formatter):
+    """Only a record's first line starts at the margin, so no text can pass for another record."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return plain(super().formatMessage(record))
+
+    def format(self, record: logging.LogRecord) -> str:
+        line, _, traceback = super().format(record).partition("\n")
+        return line + ("\n" + textwrap.indent(plain(traceback, keep="\n"), "    ") if traceback else "")
+
+
+def _run(config: "Config", dev_agents: int | None, log_level: str, welcome: str = "") -> None:
+    import uvloop
+
+    from offerd import daemon
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    logging.basicConfig(level=log_level.upper(), handlers=[handler])
+    logging.captureWarnings(True)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # a plugin's prints reach a pipe promptly
+    print(welcome, end="")
+    uvloop.run(daemon.serve(config, dev_agents))
