@@ -1,0 +1,1 @@
+"""Benchmarks of offerd against its peers. Run them with `python -m benchmarks`."""

@@ -1,0 +1,117 @@
+"""offerd as benchmarks run it: whole, with its SQLite store and HTTP API, and the means to measure it."""
+
+import asyncio
+import tempfile
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import offerd
+from benchmarks.child import Child, invoke, until
+from benchmarks.cluster import ROLES
+from offerd import Hosts, TaskConfig
+
+TASK = TaskConfig.model_validate({"resource": {"cpuLimit": 0.25, "memLimitMb": 64}, "command": {"value": "true"}})
+INTERFACES = ("Python", "HTTP")
+HOSTS_A_LAUNCH = 200
+TICK_SECONDS = 0.001
+
+
+class Stall(NamedTuple):
+    """The longest that the event loop kept a 1 ms timer waiting, in seconds."""
+
+    cpu: float
+    """Counts only the time that this process ran, so a loaded machine changes it little."""
+    wall: float
+
+    def longer(self, other: "Stall") -> "Stall":
+        return Stall(*map(max, self, other))
+
+
+class Daemon:
+    def __init__(self, hosts: Hosts, state: str) -> None:
+        self._hosts, self._state = hosts, state
+        self._actor = hosts.backend.actor
+
+    def cpu(self) -> float:
+        """Of every thread, the store's included."""
+        return time.process_time()
+
+    def state_folder(self) -> str:
+        return self._state
+
+    async def holding(self, offers: int) -> None:
+        await until(lambda: len(self._actor.pool.offers.hosts) == offers)
+        await self.settled()
+
+    async def settled(self) -> None:
+        """Return when the pool has done and stored what it had put off."""
+        await self._actor.commit(lambda: None)
+
+    async def read_agent_list(self) -> None:
+        """What the periodic poll does."""
+        await self._hosts.backend.read_agents()
+
+    async def launch_everywhere(self, a_host: int) -> None:
+        names = list(self._actor.pool.cluster.agents)
+        for start in range(0, len(names), HOSTS_A_LAUNCH):
+            leased = await self._hosts.allocate_offers({name: {} for name in names[start : start + HOSTS_A_LAUNCH]})
+            await self._hosts.launch_together(
+                [{"id": offer.id.value, "tasks": [{"config": TASK}] * a_host} for offer in leased.host_offers]
+            )
+
+    async def states(self) -> dict[str, int]:
+        return (await self._hosts.status()).tasks
+
+    async def run(self, function: Callable[..., Awaitable[Any]], *args: Any) -> Any:
+        return await function(self._hosts, Local(self), *args)
+
+    def watch_stalls(self) -> None:
+        self._longest, self._ticked = Stall(0, 0), Stall(time.process_time(), time.perf_counter())
+        self._tick()
+
+    async def longest_stall(self) -> Stall:
+        """Since `watch_stalls`."""
+        await self.settled()
+        self._timer.cancel()
+        self._tick()
+        self._timer.cancel()
+        return self._longest
+
+    def _tick(self) -> None:
+        before, self._ticked = self._ticked, Stall(time.process_time(), time.perf_counter())
+        wall = self._ticked.wall - before.wall
+        self._longest = self._longest.longer(Stall(min(self._ticked.cpu - before.cpu, wall), wall))
+        self._timer = asyncio.get_running_loop().call_later(TICK_SECONDS, self._tick)
+
+
+class Local:
+    """A daemon in this process, called as one in another is."""
+
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return partial(invoke, self._daemon, method)
+
+
+@asynccontextmanager
+async def running_daemon(master: str) -> AsyncIterator[Daemon]:
+    """It keeps its offers, and reads the agent list only when told to, so that no row includes another's work."""
+    mesos = {"roles": ROLES, "agent_list_interval": "1h"}
+    offers = {"hold": "never", "idle_after": "never"}
+    with tempfile.TemporaryDirectory(prefix="offerd-bench-") as state:
+        async with offerd.embed(master, state=state, listen="127.0.0.1:0", mesos=mesos, offers=offers) as hosts:
+            await hosts.backend.listed.wait()
+            yield Daemon(hosts, state)
+
+
+async def through(interface: str, daemon: Child, function: Callable[..., Awaitable[Any]], *args: Any) -> Any:
+    """Run `function(hosts, daemon, *args)`: for Python in the daemon's process, for HTTP in this one."""
+    if interface == "Python":
+        return await daemon.run(function, *args)
+    async with offerd.connect(state=await daemon.state_folder()) as hosts:
+        await hosts.status()  # opens the connection
+        return await function(hosts, daemon, *args)

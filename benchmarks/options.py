@@ -1,0 +1,27 @@
+"""What a run is asked to measure."""
+
+from dataclasses import dataclass, replace
+
+GOAL_HOSTS = 10_000
+
+
+@dataclass(frozen=True)
+class Options:
+    hosts: int = GOAL_HOSTS
+    seed: int = 1
+    irregular: bool = False
+    repeats: int = 3
+    seconds: float = 0.1
+    """How long one repeat of a quick call loops for."""
+
+    @property
+    def has_goals(self) -> bool:
+        return self.hosts == GOAL_HOSTS
+
+    @property
+    def cluster_name(self) -> str:
+        return "irregular" if self.irregular else "regular"
+
+    def with_irregular(self) -> list["Options"]:
+        """offerd decodes equal resource lists once, so the regular cluster alone would flatter some rows."""
+        return [self] if self.irregular else [self, replace(self, irregular=True)]

@@ -1,0 +1,92 @@
+"""Figures, their comparison with a peer and a goal, and the printed tables."""
+
+import timeit
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Protocol
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+
+
+class WorkNotDone(Exception):
+    """A benchmark did not do what it claims to time."""
+
+
+def check(what: str, found: object, expected: object) -> None:
+    if found != expected:
+        raise WorkNotDone(f"{what}: expected {expected}, found {found}")
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 99.5 else f"{value:.3g}" if value >= 1 else f"{value:.2f}"
+
+
+def figure(samples: Sequence[float]) -> str:
+    if len(samples) < 2:
+        return "".join(map(number, samples))
+    return f"{number(median(samples))} ({number(min(samples))}-{number(max(samples))})"
+
+
+class Line(Protocol):
+    def cells(self) -> list[str]: ...
+
+
+@dataclass
+class Row:
+    """A cost, so less is better."""
+
+    name: str
+    ours: Sequence[float]
+    peer: Sequence[float] = ()
+    most: float | None = None
+    """A goal for our own figure."""
+    times: float | None = None
+    """A goal for the peer's figure over ours."""
+
+    def cells(self) -> list[str]:
+        ours = median(self.ours)
+        ratio = median(self.peer) / ours if self.peer else 0
+        goal = ["", ""]
+        if self.most:
+            goal = [number(self.most), verdict(ours <= self.most)]
+        elif self.times:
+            goal = [f"{self.times:g}x", verdict(ratio >= self.times)]
+        return [self.name, figure(self.ours), figure(self.peer), f"{number(ratio)}x" if ratio else "", *goal]
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "short"
+
+
+def against(peer: str) -> list[str]:
+    """The header over `Row`s."""
+    return ["Row", "offerd", peer, "Ratio", "Goal", "Result"]
+
+
+@dataclass
+class Table:
+    title: str
+    method: str
+    header: list[str]
+    rows: Sequence[Line]
+
+
+def show(table: Table, markdown: bool) -> None:
+    print(f"\n{'### ' if markdown else ''}{table.title}\n\n{table.method}\n")
+    if markdown:
+        for cells in (table.header, ["---"] * len(table.header), *(row.cells() for row in table.rows)):
+            print(f"| {' | '.join(cells)} |", flush=True)
+        return
+    grid = RichTable(*table.header, box=box.SIMPLE_HEAD, show_edge=False)
+    for row in table.rows:
+        grid.add_row(*row.cells())
+    Console(width=250, markup=False).print(grid)
+
+
+def yardstick() -> str:
+    """The machine's speed just now, as `python -m timeit` would give it."""
+    best = min(timeit.repeat("sum(v for v in d.values())", "d={i:i for i in range(10000)}", number=200)) / 200
+    return f"Yardstick: {best * 1e6:.0f} µs (160-360 µs when the quoted peers were measured)."

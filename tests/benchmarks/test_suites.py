@@ -1,0 +1,58 @@
+"""The suites check their own work as they go, and raise `WorkNotDone`; these run them at a tiny size."""
+
+import pytest
+
+from benchmarks import intake, matching, operations
+from benchmarks.__main__ import main
+from benchmarks.claims import CLAIMS, RANKERS
+from benchmarks.cluster import add, make_cluster, to_holding, to_resources
+from benchmarks.options import Options
+from benchmarks.report import Row, WorkNotDone
+from offerd import Hosts
+
+TINY = Options(hosts=20, irregular=True, repeats=1, seconds=0)
+
+
+async def test_intake_times_both_schedulers():
+    (table,) = await intake.run(TINY)
+    compared = [row for row in table.rows if row.peer]
+    assert [row.name.split()[1] for row in compared] == ["offer,", "offer,", "TASK_RUNNING", "TASK_FINISHED"]
+    assert all(min(*row.ours, *row.peer) > 0 for row in compared)
+
+
+async def test_matching_times_each_claim_with_each_ranker_through_each_interface():
+    pool, service = await matching.run(TINY)
+    claims = {f"{claim.name}: {order}" for claim in CLAIMS for order in RANKERS}
+    assert claims < {row.name for row in pool.rows if min(row.ours) > 0}
+    assert claims == {row.name for row in service.rows if [len(samples) for samples in row.by_interface] == [1, 1]}
+
+
+def test_the_command_prints_every_operation(capsys):
+    main(["operations", "--hosts", "20", "--repeats", "1", "--markdown"])
+    output = capsys.readouterr().out
+    timed = {line.split()[1].rstrip(",") for line in output.splitlines() if line.startswith("|")}
+    assert {operation.name for operation in Hosts.operations()} <= timed
+    assert "Yardstick" in output
+
+
+def test_an_operation_without_a_benchmark_is_named():
+    covered = {(operation.name, interface) for operation in Hosts.operations() for interface in ("Python", "HTTP")}
+    with pytest.raises(WorkNotDone, match="for status through HTTP;"):
+        operations.require_all_covered(covered - {("status", "HTTP")})
+
+
+def test_a_row_holds_its_median_to_the_goal():
+    assert Row("add", [9, 4, 5], [20], most=5).cells() == ["add", "5 (4-9)", "20", "4x", "5", "met"]
+    assert Row("offer", [11], [20], times=2).cells()[3:] == ["1.82x", "2x", "short"]
+
+
+def test_the_irregular_cluster_follows_its_seed_and_its_hosts_differ():
+    first, again, other = (make_cluster(Options(200, seed, irregular=True)) for seed in (1, 1, 2))
+    assert first == again != other
+    assert len({tuple(node.scalars.values()) for node in first}) == 200
+
+
+def test_a_launch_leaves_the_rest_of_a_port_range():
+    taken = [{"name": "ports", "ranges": {"range": [{"begin": 31005, "end": 31006}]}}]
+    left = to_resources(add(make_cluster(Options(1))[0].total, to_holding(taken), -1))
+    assert left[-1]["ranges"]["range"] == [{"begin": 31000, "end": 31004}, {"begin": 31007, "end": 32000}]
