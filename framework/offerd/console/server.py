@@ -1,14 +1,61 @@
-"""The daemon's end of the console."""
+"""The daemon's end of the console: a WebSocket behind the token and, if asked for, aiomonitor's own ports."""
 
+import asyncio
+import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-from aiohttp import web
+import msgspec
+from aiohttp import WSMsgType, web
 
+from offerd.console.protocol import MAX_LINE, PATH, Reply, Request
 from offerd.console.settings import ConsoleSettings
 from offerd.hosts.service import Hosts
+from offerd.model.validation import split_address
+
+if TYPE_CHECKING:
+    from offerd.console.session import Session
+
+log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
 async def console(app: web.Application, hosts: Hosts, settings: ConsoleSettings) -> AsyncIterator[None]:
-    yield
+    session: Session | None = None
+    starting = asyncio.Lock()
+
+    async def attach(request: web.Request) -> web.WebSocketResponse:
+        nonlocal session
+        socket = web.WebSocketResponse(max_msg_size=16 * MAX_LINE, compress=False)
+        await socket.prepare(request)
+        async with starting:
+            if session is None:
+                # Imported late and off the loop: it is slow, and most daemons are never attached to.
+                module = await asyncio.to_thread(import_module, "offerd.console.session")
+                session = await stack.enter_async_context(module.Session.open(hosts, settings))
+        log.info("a console has attached from %s", request.remote)
+        with suppress(ConnectionError):
+            await _converse(socket, session)
+        return socket
+
+    async with AsyncExitStack() as stack:
+        if settings.listen:
+            from offerd.console.ports import open_ports
+
+            await stack.enter_async_context(open_ports(hosts, *split_address(settings.listen)))
+        app.router.add_get(PATH, attach)
+        yield
+
+
+async def _converse(socket: web.WebSocketResponse, session: "Session") -> None:
+    """One request at a time, so a client that does not read holds up only itself."""
+    async for message in socket:
+        if message.type is WSMsgType.ERROR:
+            return
+        try:
+            reply = await session.answer(msgspec.json.decode(message.data, type=Request))
+        except msgspec.DecodeError as error:
+            reply = Reply(error=f"not a console request: {error}")
+        await socket.send_frame(msgspec.json.encode(reply), WSMsgType.TEXT)

@@ -1,9 +1,35 @@
 """The `[console]` settings."""
 
-from pydantic import Field
+from ipaddress import IPv4Address
 
-from offerd.model.validation import Address, Model
+from pydantic import Field, field_validator
+
+from offerd.model.validation import Address, Model, split_address
 
 
 class ConsoleSettings(Model):
-    listen: Address | None = Field(None, description="Opens aiomonitor's own ports, which have no authentication")
+    listen: Address | None = Field(
+        None,
+        description="Opens aiomonitor's own ports, which have no authentication: telnet at this loopback address,"
+        " the web page on the next port and the Python prompt on the one after",
+    )
+
+    @field_validator("listen")
+    @classmethod
+    def _is_three_loopback_ports(cls, address: str | None) -> str | None:
+        if address is None:
+            return None
+        host, port = split_address(address)
+        host = "127.0.0.1" if host.lower() == "localhost" else host
+        if not _is_loopback(host):
+            raise ValueError(f"{host} is not an IPv4 loopback address, and these ports have no authentication")
+        if not 0 < port < 65534:
+            raise ValueError("the port must be from 1 to 65533, as the next two are used as well")
+        return f"{host}:{port}"
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return IPv4Address(host).is_loopback  # the telnet server has no IPv6
+    except ValueError:
+        return False

@@ -1,0 +1,53 @@
+"""The columns of each listing, over entries as the HTTP API gives them. Standard library only."""
+
+from collections import Counter
+
+from offerd.console.text import Columns, Entry, moment, quantities
+
+
+def _offered(offer: Entry) -> dict[str, object]:
+    sums: Counter[str] = Counter()
+    for resource in offer["resources"]:
+        ranges = (resource.get("ranges") or {}).get("range", ())
+        amount = (resource.get("scalar") or {}).get("value", 0) + sum(r["end"] - r["begin"] + 1 for r in ranges)
+        sums[("revocable_" if resource.get("revocable") is not None else "") + resource["name"]] += amount
+    return quantities(sums)
+
+
+HOSTS: Columns = {
+    "HOST": "hostname",
+    "STATUS": "status",
+    "STATE": lambda host: host["state"].removeprefix("HOST_STATE_").lower() + ("" if host["enabled"] else ",disabled"),
+    "POOL": "pool",
+    "TASKS": "tasks",
+    "AVAILABLE": lambda host: quantities(host["available"]),
+    "ATTRIBUTES": "attributes",
+}
+OFFERS: Columns = {
+    "OFFER": lambda offer: offer["id"]["value"],
+    "HOST": "hostname",
+    "ROLE": lambda offer: offer["allocation_info"]["role"],
+    "RESOURCES": _offered,
+}
+LEASES: Columns = {
+    "LEASE": "id",
+    "HOST": "hostname",
+    "OWNER": "owner",
+    "EXPIRES": lambda lease: moment(lease["expires_at"]),
+    "OFFERED": lambda lease: quantities(lease["offered"]),
+}
+HOLDS: Columns = {
+    "TASK": "id",
+    "KIND": "kind",
+    "HOST": "hostname",
+    "EXPIRES": lambda hold: moment(hold["expires_at"]),
+}
+TASKS: Columns = {
+    "TASK": "id",
+    "NAME": "name",
+    "STATE": lambda task: task["state"].removeprefix("TASK_").lower(),
+    "CHANGED": lambda task: moment(task["changed_at"]),
+    "HOST": "hostname",
+    "OWNER": "owner",
+    "MESSAGE": "message",
+}

@@ -1,0 +1,101 @@
+"""The table of offerd's own console commands. Each fetches on the daemon's loop, by calling `Hosts`."""
+
+import asyncio
+import statistics
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from offerd.console import columns
+from offerd.console.text import Columns
+from offerd.hosts.service import Hosts
+from offerd.model.tasks import TaskRecord
+
+EVERYTHING = 100_000
+TASKS_A_PAGE = 10_000
+LAG_SAMPLES, LAG_INTERVAL = 25, 0.02
+Names = Callable[[Hosts], Awaitable[list[str]]]
+Page = tuple[Sequence[Any], int]
+"""At least the first `limit` items, and how many there are in all."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Takes filter words and `--limit`, and prints a table."""
+
+    help: str
+    fetch: Callable[[Hosts, int], Awaitable[Page]]
+    columns: Columns
+    names: Names | None = None
+    """What Tab completes."""
+
+
+@dataclass(frozen=True)
+class Detail:
+    """Takes at most one argument, and prints one field a line."""
+
+    help: str
+    fetch: Callable[..., Awaitable[Any]]
+    argument: str | None = None
+    names: Names | None = None
+
+
+def _paged(operation: Callable[..., Awaitable[Any]], field: str) -> Callable[[Hosts, int], Awaitable[Page]]:
+    async def fetch(hosts: Hosts, limit: int) -> Page:
+        page = await operation(hosts, limit=min(limit, EVERYTHING))
+        return getattr(page, field), page.total
+
+    return fetch
+
+
+async def _offers(hosts: Hosts, _limit: int) -> Page:
+    offers = (await hosts.get_outstanding_offers()).offers
+    return offers, len(offers)
+
+
+async def _tasks(hosts: Hosts, _limit: int) -> Page:
+    records: list[TaskRecord] = []
+    after: int | None = 0
+    while after is not None:
+        page = await hosts.list_tasks(after=after, limit=TASKS_A_PAGE)
+        records += page.tasks
+        after = page.next
+    return records[::-1], len(records)
+
+
+async def _host_names(hosts: Hosts) -> list[str]:
+    return [host.hostname for host in (await hosts.list_hosts(limit=EVERYTHING)).hosts]
+
+
+async def _task_ids(hosts: Hosts) -> list[str]:
+    records, _ = await _tasks(hosts, EVERYTHING)
+    return [record.id for record in records]
+
+
+async def _mailbox(hosts: Hosts) -> dict[str, float]:
+    """Lag is how late a timer fires. The depth is read from outside, as a letter sees only those behind it."""
+    depths, lags = [], []
+    for _ in range(LAG_SAMPLES):
+        due = time.perf_counter() + LAG_INTERVAL
+        await asyncio.sleep(LAG_INTERVAL)
+        lags.append(max(0.0, time.perf_counter() - due))
+        depths.append(hosts.backend.actor.depth)
+    asked = time.perf_counter()
+    await hosts.status()
+    seconds = {"lag_median": statistics.median(lags), "lag_max": max(lags), "actor_reply": time.perf_counter() - asked}
+    milliseconds = {f"{name}_ms": round(value * 1000, 1) for name, value in seconds.items()}
+    return {"depth": depths[-1], "depth_max": max(depths), **milliseconds}
+
+
+COMMANDS: dict[str, Listing | Detail] = {
+    "status": Detail("Show whether offerd is ready, and what it holds", Hosts.status),
+    "mailbox": Detail("Measure the actor's mailbox and the loop's lag", _mailbox),
+    "offers": Listing("List the pooled offers", _offers, columns.OFFERS, _host_names),
+    "hosts": Listing("List the hosts", _paged(Hosts.list_hosts, "hosts"), columns.HOSTS, _host_names),
+    "host": Detail("Show one host", Hosts.get_host, "NAME", _host_names),
+    "leases": Listing("List the live leases", _paged(Hosts.list_leases, "leases"), columns.LEASES, _host_names),
+    "holds": Listing("List the held and reserved hosts", _paged(Hosts.list_holds, "holds"), columns.HOLDS, _host_names),
+    "tasks": Listing("List the Mesos tasks, newest first", _tasks, columns.TASKS, _task_ids),
+    "task": Detail("Show one Mesos task", Hosts.get_task, "ID", _task_ids),
+}
