@@ -36,9 +36,9 @@ class Terminal:
         os.close(self._keyboard)
 
     def type(self, keys, *expected):
-        """Press keys, then read until each expected text has been drawn, in order."""
+        """Press keys, then read until each expected text has been drawn, in order. Returns what preceded the last."""
         os.write(self._keyboard, keys.encode())
-        deadline = time.monotonic() + 30
+        deadline, before = time.monotonic() + 30, ""
         for text in expected:
             while text not in self._unread:
                 assert time.monotonic() < deadline, f"no {text!r} in {self._unread!r}"
@@ -46,4 +46,5 @@ class Terminal:
                     with suppress(OSError):
                         drawn = os.read(self._keyboard, 65536).decode(errors="replace")
                         self._unread = ESCAPES.sub("", self._unread + drawn)
-            self._unread = self._unread.partition(text)[2]
+            before, _, self._unread = self._unread.partition(text)
+        return before

@@ -130,7 +130,7 @@ def test_listen_opens_aiomonitors_own_ports(tmp_path, port):
         assert f"-p {port}" in daemon.cli("console", input="console").stderr
         terminal.type("", "offerd>")
         terminal.type("hosts\r", "3 of 3 hosts", "offerd>")
-        terminal.type("console\r", ">>>")
+        assert "offerd>" not in terminal.type("console\r", "\n", ">>>")
         terminal.type("(await hosts.status()).hosts * 1111\r", "3333")
         assert daemon.stop() == 0
         assert "Traceback" not in daemon.log

@@ -3,6 +3,7 @@
 # mypy: disable-error-code="import-untyped"
 import asyncio
 import json
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache, partial
 from itertools import islice
@@ -31,6 +32,16 @@ def add_commands() -> None:
         params = _parameters(command)
         added = click.Command(name, callback=partial(_start, name), params=params, help=command.help)
         monitor_cli.add_command(custom_help_option(added))
+    for name in ("cancel", "console"):
+        own = monitor_cli.commands[name]
+        own.callback = partial(_awaited, own.callback)
+
+
+def _awaited(callback: Callable[..., None], **arguments: Any) -> None:
+    """aiomonitor marks its async commands done before they begin, and its prompt then competes for the keys."""
+    callback(**arguments)
+    if isinstance(current_monitor.get(), DaemonMonitor):
+        command_done.get().clear()
 
 
 def _parameters(command: Detail | Listing) -> list[click.Parameter]:

@@ -73,7 +73,7 @@ class Session:
                 monitor_cli.main([name, *words[1:]], prog_name="", obj=self._monitor, standalone_mode=False)
             except asyncio.CancelledError:  # how `exit` leaves
                 return Reply(leave=True)
-            # Not `command_done`: aiomonitor's `cancel` sets that before it has begun.
+            # Unlike a wait for `command_done`, this cancels the command when its client leaves.
             await asyncio.gather(*(set(running) - earlier))
         output = printed.getvalue().replace("\r\n", "\n").strip("\n")
         if output.startswith(FAILED):
