@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -20,6 +20,7 @@ from offerd.store.settings import StoreSettings
 Sections = Mapping[str, Mapping[str, Any]]
 EMPTY: Sections = MappingProxyType({})
 PREFIX = "OFFERD_"
+MAX_FILE_CHARACTERS = 100_000
 
 
 class PluginSettings(Model):
@@ -34,24 +35,49 @@ class Config(PoolSettings):
     plugins: PluginSettings = Field(default_factory=PluginSettings)
 
 
+_SECTIONS = f"expected a section; they are {', '.join(sorted(Config.model_fields))}"
+
+
 def load_config(path: Path | str | None = None, overrides: Sections = EMPTY, defaults: Sections = EMPTY) -> Config:
-    """Names are not case-sensitive, and an empty value is the same as none."""
+    """Names are not case-sensitive, space around a value is dropped, and an empty value is the same as none."""
     merged: dict[str, dict[str, Any]] = {}
     for source in (defaults, _read_file(Path(path)) if path else {}, _read_environment(), overrides):
-        for section, values in source.items():
-            if not isinstance(values, Mapping):
-                raise ConfigError(f"{section}: {_misplaced(section)}")
-            given = {key.lower().replace("-", "_"): value for key, value in values.items() if value not in (None, "")}
-            merged.setdefault(section.lower(), {}).update(given)
+        for (section, key), value in _settings(source).items():
+            merged.setdefault(section, {})[key] = value
     try:
         return Config.model_validate(merged)
     except ValidationError as error:
         raise ConfigError(describe(error, Config)) from None
 
 
+def _settings(source: Sections) -> dict[tuple[str, str], Any]:
+    found: dict[tuple[str, str], Any] = {}
+    for section, values in source.items():
+        if not isinstance(values, Mapping):
+            raise ConfigError(f"{section}: {_home(section) or _SECTIONS}")
+        for key, given in values.items():
+            name = _name(section), _name(key)
+            if (value := given.strip() if isinstance(given, str) else given) in (None, ""):
+                continue
+            if name in found:
+                raise ConfigError(f"{'.'.join(name)}: it is given twice, in different spellings")
+            if name[0] in Config.model_fields and name[1] not in _keys(name[0]) and (home := _home(key)):
+                raise ConfigError(f"{'.'.join(name)}: {home}")
+            found[name] = value
+    return found
+
+
+def _name(text: str) -> str:
+    return text.strip().lower().replace("-", "_")
+
+
 def _read_file(path: Path) -> Sections:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        with path.expanduser().open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_CHARACTERS + 1)
+        if len(text) > MAX_FILE_CHARACTERS:
+            raise ConfigError(f"{path} is over {MAX_FILE_CHARACTERS:,} characters, too long for a file of settings")
+        return tomllib.loads(text)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
@@ -67,8 +93,10 @@ def _read_environment() -> Sections:
     return sections
 
 
-def _misplaced(key: str) -> str:
-    for section, field in Config.model_fields.items():
-        if key.lower() in getattr(field.annotation, "model_fields", ()):
-            return f"this setting belongs under [{section}]"
-    return f"expected a section; they are {', '.join(sorted(Config.model_fields))}"
+def _keys(section: str) -> Collection[str]:
+    return getattr(Config.model_fields[section].annotation, "model_fields", ())
+
+
+def _home(key: str) -> str | None:
+    homes = [f"[{section}]" for section in Config.model_fields if _name(key) in _keys(section)]
+    return f"this setting belongs under {' or '.join(homes)}" if homes else None

@@ -1,6 +1,7 @@
 """The `offerd` command. A command's module is imported only when it runs, so that client commands start quickly."""
 
 import os
+import pkgutil
 import signal
 import sys
 
@@ -9,12 +10,54 @@ from cyclopts import App, CycloptsError, Group, Parameter
 from offerd.cli.text import complain
 from offerd.model import errors
 
-# Command (with its subcommand, if any) to `module:function`, under the heading that the help shows.
+# Under each heading of the help: a command and its aliases, and its function or group of subcommands.
 COMMANDS = {
     "Daemon": {
         "serve": "serving:serve",
         "dev": "serving:dev",
+        "status": "framework:status",
         "console": "console:console",
+        "teardown": "framework:teardown",
+        "call": "calling:call",
+    },
+    "Tasks": {
+        "tasks": "tasks:tasks",
+        "task": "tasks:task",
+        "logs": "tasks:logs",
+        "watch": "watching:watch",
+        "kill": "tasks:kill",
+        "kills": "tasks:kills",
+        "forget": "tasks:forget",
+        "executor": "tasks:executor",
+    },
+    "Hosts": {
+        "hosts": "hosts:hosts",
+        "host": "hosts:host",
+        "agents": "hosts:agents",
+        "slots": "hosts:slots",
+        "capacity": "capacity:capacity",
+        "resources": "capacity:resources",
+        "pools": "capacity:pools",
+    },
+    "Offers": {
+        "offers": "offers:offers",
+        "decline": "offers:decline",
+        "leases": "offers:leases",
+        "release": "offers:release",
+        "holds": "offers:holds",
+    },
+    "Maintenance": {
+        "disable cordon": "upkeep:disable",
+        "enable uncordon": "upkeep:enable",
+        "drain": "upkeep:drain",
+        "undrain": "upkeep:undrain",
+        "down": "upkeep:down",
+    },
+    "Storage": {
+        "volumes": "storage:volumes",
+        "reservations": "storage:reservations",
+        "reserve": "storage:reserve",
+        "unreserve": "storage:unreserve",
     },
 }
 USAGE = 2
@@ -26,7 +69,7 @@ EXIT_CODES = {
     errors.Unavailable: 5,
     errors.Unauthorized: 6,
 }
-EPILOGUE = """Client commands find the daemon by `--state`, else OFFERD_URL and OFFERD_TOKEN, else the usual state folders.
+EPILOGUE = """Client commands find the daemon by `--state`, else OFFERD_URL and OFFERD_TOKEN, else its usual folder.
 
 Exit codes: 0 done; 1 failed or not confirmed; 2 bad usage, request or setting; 3 not found; 4 refused in the present
 state; 5 no daemon, or it is not ready; 6 wrong token; 130 interrupted; 141 output closed.
@@ -34,9 +77,13 @@ state; 5 no daemon, or it is not ready; 6 wrong token; 130 interrupted; 141 outp
 
 
 def main() -> None:
+    # A plugin's prints and followed output reach a pipe promptly, and no character is beyond the terminal.
+    sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
     try:
         try:
-            _app()(exit_on_error=False, print_error=False, result_action="return_value")
+            _app(sys.argv[1] if sys.argv[1:] else "")(
+                exit_on_error=False, print_error=False, result_action="return_value"
+            )
         finally:
             sys.stdout.flush()
     except CycloptsError as error:
@@ -52,7 +99,7 @@ def main() -> None:
         sys.exit(128 + signal.SIGPIPE)
 
 
-def _app() -> App:
+def _app(first_word: str) -> App:
     app = App(
         name="offerd",
         help="A Mesos framework: an offer pool and a host service in one process. Try `offerd dev`.",
@@ -61,10 +108,16 @@ def _app() -> App:
         default_parameter=Parameter(negative=()),
         suppress_keyboard_interrupt=False,
     )
+    # The general help needs every command's summary, so only then are they all imported.
+    is_chosen = any(first_word in names.split() for commands in COMMANDS.values() for names in commands)
     for position, (heading, commands) in enumerate(COMMANDS.items()):
         group = Group(heading, sort_key=position)
-        for name, target in commands.items():
-            app.command(f"offerd.cli.{target}", name=name, group=group)
+        for names, target in commands.items():
+            name, *aliases = names.split()
+            if not is_chosen or first_word in (name, *aliases):
+                command = pkgutil.resolve_name(f"offerd.cli.{target}")
+                app.command(command, name=name, alias=aliases)
+                app[name].group = group
     return app
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import shlex
-import sys
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter, validators
 
-from offerd.cli.text import plain
+from offerd.cli.text import plain_lines
+from offerd.console.text import plain
 from offerd.store.folder import default_folder
 
 if TYPE_CHECKING:
@@ -23,12 +23,15 @@ State = Annotated[Path | None, Parameter(help="The folder for the database and t
 Plugins = Annotated[list[str] | None, Parameter(help="A coroutine to run in the daemon, as `module:function`.")]
 LogLevel = Annotated[Literal["debug", "info", "warning", "error"], Parameter(help="The least that is logged.")]
 
-WELCOME = """offerd is starting with {agents} simulated agents, whose tasks run as processes on this machine.
+WELCOME = """offerd is starting with a simulated cluster, whose tasks run as processes on this machine.
 In another terminal, try:
 
     offerd status{state}
     offerd hosts{state}
+    offerd watch{state}
     offerd console{state}
+
+To run a task, write a plugin (`--plugin module:main`) or use the HTTP API; `make demo` shows one way.
 
 Ctrl-C stops it.
 """
@@ -63,7 +66,7 @@ def dev(
     chosen = settings("dev", config, None, listen, state, plugin)
     folder = chosen.store.state
     flag = "" if folder == default_folder("dev") else f" --state {plain(shlex.quote(str(folder)))}"
-    _run(chosen, agents, log_level, WELCOME.format(agents=agents, state=flag))
+    _run(chosen, agents, log_level, WELCOME.format(state=flag))
 
 
 def settings(
@@ -76,8 +79,16 @@ def settings(
 ) -> "Config":
     from offerd.config import load_config
 
-    flags = {"mesos": {"master": master}, "api": {"listen": listen}, "store": {"state": state}}
-    return load_config(path, {**flags, "plugins": {"run": plugins}}, {"store": {"state": default_folder(mode)}})
+    return load_config(
+        path,
+        {
+            "mesos": {"master": master},
+            "api": {"listen": listen},
+            "store": {"state": state},
+            "plugins": {"run": plugins},
+        },
+        defaults={"store": {"state": default_folder(mode)}},
+    )
 
 
 class _OneLine(logging.Formatter):
@@ -88,7 +99,14 @@ class _OneLine(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         line, _, traceback = super().format(record).partition("\n")
-        return line + ("\n" + textwrap.indent(plain(traceback, keep="\n"), "    ") if traceback else "")
+        return line + ("\n" + textwrap.indent(plain_lines(traceback), "    ") if traceback else "")
+
+
+def log_to_stderr(level: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    logging.basicConfig(level=level.upper(), handlers=[handler])
+    logging.captureWarnings(True)
 
 
 def _run(config: "Config", dev_agents: int | None, log_level: str, welcome: str = "") -> None:
@@ -96,10 +114,6 @@ def _run(config: "Config", dev_agents: int | None, log_level: str, welcome: str 
 
     from offerd import daemon
 
-    handler = logging.StreamHandler()
-    handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-    logging.basicConfig(level=log_level.upper(), handlers=[handler])
-    logging.captureWarnings(True)
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # a plugin's prints reach a pipe promptly
+    log_to_stderr(log_level)
     print(welcome, end="")
     uvloop.run(daemon.serve(config, dev_agents))

@@ -1,14 +1,43 @@
-"""Keeps users' and Mesos's text from acting on the terminal."""
+"""What commands print and ask, beyond the layouts that they share with the console."""
 
 import sys
+from typing import Any
+
+from offerd.console.text import cell, fields, plain, quantities
+from offerd.model.errors import OfferdError
+
+Json = dict[str, Any]
+HARMLESS = "\n\t\xa0\u200c\u200d\u3000"  # line ends, tabs, and the spaces and joiners of ordinary writing
+QUANTITIES = ("resources", "total", "offered", "available")
 
 
-def plain(text: str, keep: str = "") -> str:
-    """Spell out control and other invisible characters, except those in `keep`."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in text)
+def plain_lines(text: str) -> str:
+    return plain(text.replace("\r\n", "\n"), keep=HARMLESS)
 
 
 def complain(message: str) -> None:
     print(f"offerd: {plain(message)}", file=sys.stderr)
+
+
+def confirm(consequence: str, yes: bool) -> None:
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise OfferdError(f"{consequence} Give --yes to go ahead.")
+    print(f"{plain(consequence)} Type yes to go ahead: ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() != "yes":
+        raise OfferdError("not confirmed, so nothing was done")
+
+
+def details(entry: Json) -> str:
+    """One field a line, leaving out the empty ones."""
+    given = {name: value for name, value in entry.items() if value not in (None, "", [], {})}
+    return fields(given | {name: quantities(given[name]) for name in QUANTITIES if name in given})
+
+
+def quantity(kind: str, amount: float) -> str:
+    return cell(quantities({kind: amount})[kind] if amount else 0)
+
+
+def short_state(state: str) -> str:
+    return state.removeprefix("TASK_").removeprefix("HOST_STATE_").lower()

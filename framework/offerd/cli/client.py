@@ -1,0 +1,132 @@
+"""A small HTTP client on plain JSON, and the options that every client command takes."""
+
+import http.client
+import json
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import quote, urlencode, urlsplit
+
+from cyclopts import Parameter
+
+from offerd.cli.text import Json
+from offerd.console.text import Columns, table
+from offerd.model.errors import ConfigError, DaemonUnreachable, OfferdError, error_class
+from offerd.store.folder import find_daemon
+
+CONNECT_SECONDS = 10
+REPLY_SECONDS = 120  # longer than the daemon waits for Mesos to report on an operation
+PAGE = 10_000
+RPC_PREFIX = "/v1/hostsvc/"
+
+Host = Annotated[str, Parameter(help="A hostname or an agent id.")]
+Yes = Annotated[bool, Parameter(alias="-y", help="Go ahead without asking.")]
+
+
+def route(template: str, *names: str, **query: object) -> str:
+    """Fill each `{}` with a name, which stays one part of the path whatever it holds."""
+    given = urlencode({key: value for key, value in query.items() if value is not None}, errors="replace")
+    path = template.format(*(quote(name, safe="", errors="replace") for name in names))
+    return f"{path}?{given}" if given else path
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Client:
+    state: Annotated[Path | None, Parameter(help="The state folder of the daemon to ask.")] = None
+    json: Annotated[bool, Parameter(help="Print JSON.")] = False
+
+    def ask(self, method: str, path: str, **body: object) -> Json:
+        with self.open(method, path, json.dumps(body).encode() if body else None) as response:
+            reply: Json = json.loads(response.read())
+            return reply
+
+    def get(self, template: str, *names: str, **query: object) -> Json:
+        return self.ask("GET", route(template, *names, **query))
+
+    def rpc(self, name: str, **body: object) -> Json:
+        return self.ask("POST", RPC_PREFIX + name, **body)
+
+    def pages(self, path: str, key: str, /, **query: object) -> Json:
+        """The first page's reply, with the entries of all pages under `key`."""
+        page = reply = self.get(path, limit=PAGE, **query)
+        while page.get("next") or (page[key] and len(reply[key]) < page.get("total", 0)):
+            cursor = {"after": page["next"]} if "next" in page else {"offset": len(reply[key])}
+            page = self.get(path, limit=PAGE, **query, **cursor)
+            reply[key] += page[key]
+        reply.pop("next", None)
+        return reply
+
+    def lines(self, method: str, path: str, body: bytes | None, owner: str | None = None) -> Iterator[str]:
+        """The reply as it arrives, however long that takes. A stream's last line may be a failure."""
+        with self.open(method, path, body, None, owner) as response:
+            for line in response:
+                if response.chunked and line.startswith(b'{"error":'):
+                    raise _failure(line)
+                yield line.decode(errors="replace").rstrip("\n")
+
+    def show(self, reply: Json, render: Callable[[], str]) -> None:
+        print(json.dumps(reply) if self.json else render())
+
+    def show_table(self, reply: Json, key: str, columns: Columns) -> None:
+        self.show(reply, lambda: table(columns, reply[key]))
+
+    @contextmanager
+    def open(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None,
+        timeout: float | None = REPLY_SECONDS,
+        owner: str | None = None,
+    ) -> Iterator[http.client.HTTPResponse]:
+        url, token = find_daemon(state=self.state)
+        if not (token.isascii() and token.isprintable()):
+            raise ConfigError("OFFERD_TOKEN: a token is printable ASCII")
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        if owner:
+            headers["Offerd-Owner"] = quote(owner, errors="replace")
+        connection = _connection(url)
+        try:
+            with closing(connection):
+                connection.connect()
+                connection.sock.settimeout(timeout)
+                connection.request(method, urlsplit(url).path + path, body, headers)
+                response = connection.getresponse()
+                if response.status >= 300:
+                    raise _failure(response.read())
+                yield response
+        except (OSError, http.client.HTTPException) as error:
+            raise DaemonUnreachable(f"no reply from offerd at {url}: {error}") from None
+        except ValueError:
+            raise DaemonUnreachable(f"{url} did not answer as offerd does") from None
+
+
+LOCAL = Client()
+
+
+def _connection(url: str) -> http.client.HTTPConnection:
+    kinds: dict[str, type[http.client.HTTPConnection]]
+    kinds = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
+    if "@" in url:
+        raise ConfigError("OFFERD_URL takes no credentials; set OFFERD_TOKEN")
+    try:
+        parts = urlsplit(url)
+        if parts.hostname and parts.port != 0:
+            return kinds[parts.scheme](parts.netloc, timeout=CONNECT_SECONDS)
+    except (KeyError, ValueError, http.client.InvalidURL):
+        pass
+    raise ConfigError(f"OFFERD_URL: {url!r} is not an address; write it like http://127.0.0.1:7433")
+
+
+def _failure(body: bytes) -> OfferdError:
+    """Raises ValueError if it is not one of offerd's."""
+    reply: Any = json.loads(body)
+    match reply:
+        case {"error": {"code": str(code), "message": str(message)}}:
+            return error_class(code)(message, reply=reply)
+        case {"ready": False}:
+            return error_class("Unavailable")("offerd is not ready; `offerd status` says why", reply=reply)
+    raise ValueError(body)

@@ -1,0 +1,103 @@
+"""Commands on reservations and persistent volumes."""
+
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from offerd.cli.client import LOCAL, Client, Host, Yes, route
+from offerd.cli.text import Json, confirm
+from offerd.console.text import Columns, plain, quantities
+from offerd.model.errors import InvalidRequest, NotFound
+
+OnHost = Annotated[str | None, Parameter(help="Only those on this hostname or agent id.")]
+Volume = Annotated[str, Parameter(help="The volume's name.")]
+Reservation = Annotated[str, Parameter(help="The reservation's labels, as `key=value,…`; a bare `db` is `name=db`.")]
+RESERVATIONS: Columns = {
+    "NAME": "name",
+    "HOST": "hostname",
+    "STATE": lambda asset: asset["state"] if asset["reachable"] else "unreachable",
+    "ROLE": "role",
+    "RESOURCES": lambda asset: quantities(asset["resources"]),
+}
+
+volumes = App(help="List, create and destroy persistent volumes.")
+
+
+def reservations(*, host: OnHost = None, client: Client = LOCAL) -> None:
+    """List our roles' labelled reservations."""
+    client.show_table(client.pages("/v1/reservations", "reservations", hostname=host), "reservations", RESERVATIONS)
+
+
+def reserve(
+    host: Host,
+    name: Reservation,
+    amounts: Annotated[list[str], Parameter(help="Such as `cpus=2 mem=4GiB disk=100GiB`.")],
+    /,
+    *,
+    client: Client = LOCAL,
+) -> None:
+    """Reserve resources on a host for our role. Repeating it changes nothing."""
+    reply = client.rpc("ReserveResources", hostname=host, resources=_pairs(amounts), reservationLabels=_labels(name))
+    _report(client, reply, "reserved")
+
+
+def unreserve(host: Host, name: Reservation, /, *, client: Client = LOCAL) -> None:
+    """Undo a reservation. One that holds a volume is refused."""
+    _report(client, client.rpc("UnreserveResources", hostname=host, reservationLabels=_labels(name)), "unreserved")
+
+
+@volumes.default
+@volumes.command(name="list")
+def list_volumes(*, host: OnHost = None, client: Client = LOCAL) -> None:
+    """List our roles' volumes."""
+    columns = {**RESERVATIONS, "PATH": "container_path", "RESERVATION": "reservation"}
+    client.show_table(client.pages("/v1/volumes", "volumes", hostname=host), "volumes", columns)
+
+
+@volumes.command
+def create(
+    host: Host,
+    name: Volume,
+    size: Annotated[str, Parameter(help="Such as `10GiB`; a bare number is in MiB.")],
+    /,
+    *,
+    path: Annotated[str, Parameter(help="Where tasks find it, within their sandbox.")] = "data",
+    reservation: Annotated[str | None, Parameter(help="The reservation to put it in.")] = None,
+    client: Client = LOCAL,
+) -> None:
+    """Make a volume on disk that `offerd reserve` has reserved. Repeating it changes nothing."""
+    operation = {
+        "type": "CREATE",
+        "reservationLabels": _labels(reservation) if reservation else [],
+        "create": {"volume": {"id": name, "containerPath": path, "resource": {"disk": size}}},
+    }
+    _report(client, client.ask("POST", route("/v1/hosts/{}/operations", host), operations=[operation]), "created")
+
+
+@volumes.command
+def destroy(host: Host, name: Volume, /, *, yes: Yes = False, client: Client = LOCAL) -> None:
+    """Erase a volume and its data. Its disk stays reserved."""
+    if not client.get("/v1/volumes", name=name, hostname=host)["volumes"]:
+        raise NotFound(f"there is no volume {name!r} on {host}")
+    confirm(f"This erases volume {name} on {host}, with all its data.", yes)
+    _report(client, client.rpc("DestroyVolumes", hostname=host, volumeIds=[name]), "destroyed")
+
+
+def _pairs(words: list[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for word in ",".join(words).split(","):
+        key, _, value = map(str.strip, word.partition("="))
+        if not key or not value or key in pairs:
+            raise InvalidRequest(f"{word!r}: write each name once, as name=value")
+        pairs[key] = value
+    return pairs
+
+
+def _labels(name: str) -> list[Json]:
+    pairs = _pairs([name if "=" in name else f"name={name}"])
+    return [{"key": key, "value": value} for key, value in pairs.items()]
+
+
+def _report(client: Client, reply: Json, done: str) -> None:
+    outcome = reply["operations"][0]
+    client.show(reply, lambda: f"{plain(outcome['name'])}: {'nothing to do' if outcome['repeated'] else done}")

@@ -1,0 +1,74 @@
+"""Commands that take hosts and slots out of service, and return them."""
+
+import time
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from offerd.cli.client import LOCAL, Client, Host, Yes, route
+from offerd.cli.text import Json, confirm, short_state
+from offerd.console.text import plain
+from offerd.model.errors import Conflict
+
+Slot = Annotated[str | None, Parameter(help="Only this GPU slot.")]
+POLL_SECONDS = 0.5
+
+
+def disable(
+    host: Host,
+    /,
+    *,
+    slot: Slot = None,
+    kill: Annotated[bool, Parameter(help="Kill its tasks now.")] = False,
+    client: Client = LOCAL,
+) -> None:
+    """Cordon a host or a slot: its tasks finish, and no more come."""
+    _switch(client, "disable", host, slot, drain=not kill)
+
+
+def enable(host: Host, /, *, slot: Slot = None, client: Client = LOCAL) -> None:
+    """Undo a cordon."""
+    _switch(client, "enable", host, slot)
+
+
+def drain(
+    host: Host,
+    /,
+    *,
+    grace: Annotated[str | None, Parameter(help="How long its tasks may run on, such as `10m`.")] = None,
+    wait: Annotated[bool, Parameter(help="Wait until it is drained.")] = False,
+    client: Client = LOCAL,
+) -> None:
+    """Place nothing more on a host, and kill our tasks there. Other frameworks' are left."""
+    reply = client.ask("POST", route("/v1/hosts/{}/drain", host), grace=grace)
+    while wait and reply["state"] == "HOST_STATE_DRAINING":
+        time.sleep(POLL_SECONDS)
+        reply = client.get("/v1/hosts/{}", host)
+    _report(client, reply)
+    if reply["state"] == "HOST_STATE_UP":
+        raise Conflict("the drain was cancelled")
+
+
+def undrain(host: Host, /, *, client: Client = LOCAL) -> None:
+    """Cancel a drain, or return a host that is drained or down to service."""
+    _report(client, client.ask("POST", route("/v1/hosts/{}/undrain", host)))
+
+
+def down(host: Host, /, *, yes: Yes = False, client: Client = LOCAL) -> None:
+    """Have Mesos shut a drained machine's agents down, killing every framework's tasks there."""
+    client.get("/v1/hosts/{}", host)
+    confirm(f"This shuts {host} down and kills every framework's tasks there.", yes)
+    _report(client, client.ask("POST", route("/v1/hosts/{}/down", host), confirm=host))
+
+
+def _switch(client: Client, verb: str, host: str, slot: str | None, **body: object) -> None:
+    if slot is None:
+        name, path = host, route("/v1/agents/{}/{}", host, verb)
+    else:
+        name, path = f"slot {slot} of {host}", route("/v1/agents/{}/slots/{}/{}", host, slot, verb)
+    reply = client.ask("POST", path, **body)
+    client.show(reply, lambda: plain(f"{name} is {verb}d. {reply.get('note', '')}".rstrip(". ")))
+
+
+def _report(client: Client, host: Json) -> None:
+    client.show(host, lambda: plain(f"{host['hostname']} is {short_state(host['state'])}"))

@@ -1,0 +1,48 @@
+"""The command that follows events."""
+
+import json
+import time
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from offerd.cli.client import LOCAL, RPC_PREFIX, Client
+from offerd.cli.text import Json, short_state
+from offerd.console.text import cell
+from offerd.model.errors import DaemonUnreachable
+
+
+def watch(
+    *,
+    hosts: Annotated[bool, Parameter(help="Follow each host's status and offers instead.")] = False,
+    snapshot: Annotated[bool, Parameter(help="Begin with how things stand.")] = False,
+    after: Annotated[int | None, Parameter(help="Resume after this `sequence`, which `--json` shows.")] = None,
+    owner: Annotated[str | None, Parameter(help="Only this owner's tasks.")] = None,
+    client: Client = LOCAL,
+) -> None:
+    """Print each change to a task, or to a host's state or pool, until interrupted."""
+    rpc = "WatchHostSummaryEvent" if hosts else "WatchEventStreamEvent"
+    request = {"snapshot": snapshot, "after": after} | ({"owner": owner} if owner else {})
+    for line in client.lines("POST", RPC_PREFIX + rpc, json.dumps(request).encode()):
+        try:
+            message = json.loads(line)
+        except ValueError:  # cut short
+            break
+        if client.json:
+            print(json.dumps(message))
+        elif words := _words(message):
+            print(time.strftime("%F %T"), *(cell(word) for word in words if word), sep="  ")
+    raise DaemonUnreachable("offerd closed the stream")
+
+
+def _words(message: Json) -> list[str]:
+    match message:
+        case {"mesos_task_update": {"task": task}}:
+            return ["task", task["id"], short_state(task["state"]), task["hostname"], task["message"]]
+        case {"mesos_task_update": {"hostEvent": {"hostname": name, "hostStateEvent": {"state": state}}}}:
+            return ["host", name, short_state(state)]
+        case {"mesos_task_update": {"hostEvent": {"hostname": name, "hostPoolEvent": {"pool": pool}}}}:
+            return ["host", name, f"pool={pool}"]
+        case {"hostSummaryEvent": host}:
+            return ["host", host["hostname"], host["status"], f"offers={len(host['Offers'])}"]
+    return []

@@ -1,0 +1,83 @@
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.cli.conftest import Operator, refusal
+from tests.support.daemon import environment, offerd
+from tests.support.mesos import free_port
+from tests.support.polling import eventually
+
+
+@pytest.mark.parametrize(
+    ("args", "named"),
+    [
+        (["serve", "--master", "127.0.0.1:port"], "mesos.master: '127.0.0.1:port'"),
+        (["serve", "--config", "key.toml"], "offers.hodl"),
+        (["serve", "--config", "value.toml"], "offers.hold: 'soon'"),
+        (["serve", "--config", "absent.toml"], "absent.toml"),
+        (["dev", "--listen", "nowhere"], "api.listen"),
+        (["dev", "--plugin", "absent:main"], "absent:main"),
+        (["dev", "--agents", "0"], "--agents"),
+        (["dev", "--colour"], "--colour"),
+        (["stauts"], "stauts"),
+    ],
+)
+def test_bad_input_gets_one_line_that_names_it(tmp_path, args, named):
+    (tmp_path / "key.toml").write_text("[offers]\nhodl = 1")
+    (tmp_path / "value.toml").write_text('[offers]\nhold = "soon"')
+    assert named in refusal(offerd(tmp_path, *args), 2)
+
+
+def test_a_state_folder_has_one_daemon_of_one_kind(dev, tmp_path):
+    flags = ("--state", dev.state, "--listen", "127.0.0.1:0")
+    assert f"process {dev.process.pid}" in refusal(offerd(tmp_path, "dev", *flags), 2)
+    assert "cannot listen" in refusal(offerd(tmp_path, "dev", "--listen", dev.port), 2)
+    assert f"offerd status --state {dev.state}" in dev.log
+    assert dev.stop() == 0
+    assert "Traceback" not in dev.log
+    assert "no offerd is running" in refusal(dev.cli("status"), 5)
+    assert "`offerd dev`" in refusal(offerd(tmp_path, "serve", "--master", f"127.0.0.1:{free_port()}", *flags), 2)
+
+
+def test_an_unreachable_master_is_shown(tmp_path):
+    master = f"127.0.0.1:{free_port()}"
+    (tmp_path / "file.toml").write_text('[mesos]\nmaster = "127.0.0.1:1"\nroles = ["file"]')
+    env = {"OFFERD_MESOS__MASTER": "127.0.0.1:2", "OFFERD_MESOS__ROLES": "environment"}
+    with Operator(tmp_path, "--config", "file.toml", master=master, env=env, ready=False) as daemon:
+        result = daemon.cli("status", "--json")
+        assert master in refusal(result, 5)
+        status = json.loads(result.stdout)
+        assert (status["connected"], status["master"], status["roles"]) == (False, master, ["environment"])
+        daemon.process.send_signal(signal.SIGINT)
+        assert daemon.process.wait(30) == 0
+        assert "`offerd serve`" in refusal(offerd(tmp_path, "dev", "--state", daemon.state, "--listen", 0), 2)
+
+
+async def test_no_text_forges_a_log_line(tmp_path):
+    (tmp_path / "noisy.py").write_text(
+        "import logging\n"
+        "async def main(hosts):\n"
+        "    logging.warning('a\\x1b[2J\\nforged one')\n"
+        "    raise ValueError('b\\x1b[2J\\nforged two\\rforged three')\n"
+    )
+    with Operator(tmp_path, "--plugin", "noisy:main") as daemon:
+        await eventually(lambda: "forged three" in daemon.log)
+    assert "a\\x1b[2J\\nforged one" in daemon.log
+    assert "\x1b" not in daemon.log
+    assert not [line for line in daemon.log.splitlines() if line.startswith("forged")]
+
+
+def test_the_demo_shows_each_result_and_cleans_up(tmp_path):
+    demo = Path(__file__).parents[2] / "examples/demo.py"
+    env = environment(tmp_path, TMPDIR=str(tmp_path), OFFERD_MESOS__ROLES="not a role")
+    result = subprocess.run([sys.executable, demo], env=env, capture_output=True, text=True, timeout=150)
+    assert (result.returncode, result.stderr) == (0, "")
+    progress, _, results = " ".join(result.stdout.split()).partition("Results")
+    assert "sleep TASK_RUNNING" in progress
+    for line in ("greet TASK_FINISHED printed: hello", "fail TASK_FAILED", "given port 31", "sleep TASK_KILLED"):
+        assert line in results
+    assert not list(tmp_path.iterdir())
