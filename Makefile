@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LAUNCHER := tests/real_mesos/real-mesos
 
 .PHONY: install demo test lint mesos pymesos bench
 
@@ -12,13 +13,13 @@ test: install
 	$(BIN)/python -m pytest -n 4 $(ARGS)
 
 lint: install
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
+	$(BIN)/ruff check . $(LAUNCHER)
+	$(BIN)/ruff format --check . $(LAUNCHER)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 mesos: pymesos
-	$(BIN)/python tests/real_mesos/real-mesos install
+	$(BIN)/python $(LAUNCHER) install
 
 pymesos: .venv/.pymesos
 

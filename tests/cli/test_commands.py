@@ -142,13 +142,15 @@ def test_watch(dev, ending):
             watch.kill()
 
 
-def test_a_closed_pipe_is_quiet(dev):
+def test_output_that_cannot_be_written_gives_no_traceback(dev):
     reader, writer = os.pipe()
     os.close(reader)
     for args in (["hosts"], ["watch", "--hosts", "--snapshot"], ["call", "/metrics"]):
         with dev.spawn_cli(*args, stdout=writer) as command:
             assert (command.communicate(timeout=60)[1], command.returncode) == ("", 141)
     os.close(writer)
+    with open("/dev/full", "w") as full, dev.spawn_cli("hosts", stdout=full) as command:
+        assert command.communicate(timeout=60)[1] == "offerd: [Errno 28] No space left on device\n"
 
 
 def test_teardown_asks_first(dev):

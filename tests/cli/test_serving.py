@@ -43,6 +43,17 @@ def test_a_state_folder_has_one_daemon_of_one_kind(dev, tmp_path):
     assert "`offerd dev`" in refusal(offerd(tmp_path, "serve", "--master", f"127.0.0.1:{free_port()}", *flags), 2)
 
 
+@pytest.mark.parametrize(("env", "hint"), [({}, "offerd status\n"), ({"OFFERD_URL": "127.0.0.1:1"}, "status --state")])
+def test_dev_has_a_folder_of_its_own_and_says_how_to_reach_it(tmp_path, env, hint):
+    daemon = Operator(tmp_path, env=env)
+    daemon.args[daemon.args.index("--state") + 1] = ""
+    daemon.state = tmp_path / "offerd-dev"
+    with daemon:
+        assert hint in daemon.log
+        assert daemon.json("status")["ready"]
+        assert offerd(tmp_path, "status").returncode == 0
+
+
 def test_an_unreachable_master_is_shown(tmp_path):
     master = f"127.0.0.1:{free_port()}"
     (tmp_path / "file.toml").write_text('[mesos]\nmaster = "127.0.0.1:1"\nroles = ["file"]')

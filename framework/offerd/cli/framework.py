@@ -56,7 +56,7 @@ def _teardown_alone(master: str | None, config: Path | None, state: Path) -> str
             await hosts.teardown(found.framework_id)
             return found.framework_id
 
-    log_to_stderr("error")
+    log_to_stderr("critical")  # the session would report the end of its stream as a fault; real ones are raised
     return uvloop.run(run())
 
 

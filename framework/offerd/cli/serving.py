@@ -1,6 +1,7 @@
 """The commands that run the daemon."""
 
 import logging
+import os
 import shlex
 import textwrap
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from cyclopts import Parameter, validators
 
 from offerd.cli.text import plain_lines
 from offerd.console.text import plain
-from offerd.store.folder import default_folder
+from offerd.store.folder import StateFolder, default_folder
 
 if TYPE_CHECKING:
     from offerd.config import Config
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 ConfigFile = Annotated[Path | None, Parameter(help="A TOML file of settings; config/offerd.toml shows them all.")]
 Master = Annotated[str | None, Parameter(help="`host:port`, `http(s)://host:port`, or several with commas.")]
 Listen = Annotated[str | None, Parameter(help="`host:port` for the HTTP API; by default 127.0.0.1:7433.")]
-State = Annotated[Path | None, Parameter(help="The folder for the database and the token.")]
+# Text, since an empty Path would mean the current folder.
+State = Annotated[str | None, Parameter(help="The folder for the database and the token.")]
 Plugins = Annotated[list[str] | None, Parameter(help="A coroutine to run in the daemon, as `module:function`.")]
 LogLevel = Annotated[Literal["debug", "info", "warning", "error"], Parameter(help="The least that is logged.")]
 
@@ -65,7 +67,9 @@ def dev(
     """Run the daemon with a simulated master, whose agents run commands as local processes."""
     chosen = settings("dev", config, None, listen, state, plugin)
     folder = chosen.store.state
-    flag = "" if folder == default_folder("dev") else f" --state {plain(shlex.quote(str(folder)))}"
+    finds_another = os.environ.get("OFFERD_URL") or StateFolder(default_folder("serve")).daemon()
+    is_found = folder == default_folder("dev") and not finds_another
+    flag = "" if is_found else f" --state {plain(shlex.quote(str(folder)))}"
     _run(chosen, agents, log_level, WELCOME.format(state=flag))
 
 
@@ -74,7 +78,7 @@ def settings(
     path: Path | None,
     master: str | None,
     listen: str | None,
-    state: Path | None,
+    state: Path | str | None,
     plugins: Sequence[str] | None,
 ) -> "Config":
     from offerd.config import load_config
