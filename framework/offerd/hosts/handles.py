@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from offerd.hosts.launching import Launching
-from offerd.model.errors import DaemonUnreachable
+from offerd.model.errors import InvalidRequest, Unavailable
 from offerd.model.filters import ResourceConstraint
 from offerd.model.launches import ContainerInfo, HealthCheckConfig, LaunchableTask
 from offerd.model.replies import HostOffer
@@ -46,7 +46,9 @@ class Task:
         while True:
             try:
                 self.record = await self._hosts.get_task(self.id, POLL_MS, until)
-            except DaemonUnreachable:
+            except Unavailable:
+                if not self._hosts.remote:
+                    raise
                 await asyncio.sleep(RECONNECT_SECONDS)
             else:
                 if self.record.has_reached(until):
@@ -144,5 +146,7 @@ class Lease:
 
 def port_names(ports: int | Sequence[str]) -> list[str]:
     if isinstance(ports, int):
+        if not 0 <= ports <= 65535:
+            raise InvalidRequest(f"ports: give their names, or a count up to 65535, not {ports}")
         return [str(number) for number in range(ports)]
     return [ports] if isinstance(ports, str) else list(ports)

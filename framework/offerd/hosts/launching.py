@@ -19,6 +19,7 @@ from offerd.model.errors import (
     OfferdError,
     OfferRescinded,
     StaleLease,
+    TaskNotFound,
 )
 from offerd.model.messages import Id
 from offerd.model.replies import Empty, Launched
@@ -35,6 +36,7 @@ OFFER_ERRORS = {
 }
 KILL_ERRORS = {InvalidRequest: "invalidTaskIDs", OfferdError: "killFailure"}
 SOME = Field(min_length=1)
+DOUBT_SECONDS = 5
 
 StateName = Annotated[
     TaskState,
@@ -159,7 +161,22 @@ class Launching(HostService):
         return Empty()
 
     async def _launch(self, launches: Sequence[Launch], names: Sequence[str]) -> Launched:
+        for key in (task.key for launch in launches for task in launch.tasks if task.key is not None):
+            if not await self._is_settled(key):
+                break
         return Launched((await self._actor.expect(self._pool.launcher.launch, launches, self.owner, names)).tasks)
+
+    async def _is_settled(self, key: str) -> bool:
+        """A crash may have come between a key's record and its ACCEPT. Reconciliation tells, so give it a moment."""
+        table = self._pool.tasks
+        record = table.by_key(self.owner, key)
+        if record and record.state is TaskState.STAGING and self._pool.followups.is_unanswered(record.id):
+            try:
+                async with asyncio.timeout(DOUBT_SECONDS):
+                    await self._actor.expect(table.wait, record.id, lambda task: task.state is not TaskState.STAGING)
+            except (TimeoutError, TaskNotFound):
+                return False
+        return True
 
 
 @contextmanager

@@ -24,7 +24,7 @@ def load_plugin(name: str) -> Plugin:
         sys.path.append(os.getcwd())
     try:
         plugin: Plugin = pkgutil.resolve_name(name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise ConfigError(f"plugin {name!r} cannot be loaded: {type(error).__name__}: {error}") from None
     if not inspect.iscoroutinefunction(plugin):
         raise ConfigError(f"plugin {name!r} must be an `async def` that takes the host service")
@@ -38,11 +38,22 @@ async def run_plugin(name: str, plugin: Plugin, hosts: Hosts) -> None:
     while True:
         started = loop.time()
         try:
-            await plugin(hosts.as_owner(name))
-        except (Exception, SystemExit):
+            # A task of its own, because a failing TaskGroup can leave its host marked as being cancelled.
+            await asyncio.create_task(_contained(plugin, hosts.as_owner(name)), name=f"plugin {name} (running)")
+        except (Exception, BaseExceptionGroup, asyncio.CancelledError):
+            # A CancelledError may come from something that the plugin awaited, and its clean-up may hide ours.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError from None
             backoff = FIRST_BACKOFF if loop.time() - started > LONGEST_BACKOFF else backoff
             log.exception("plugin %s failed; it restarts in %d s", name, backoff)
         else:
             return log.info("plugin %s has finished", name)
         await asyncio.sleep(backoff)
         backoff = min(2 * backoff, LONGEST_BACKOFF)
+
+
+async def _contained(plugin: Plugin, hosts: Hosts) -> None:
+    try:
+        await plugin(hosts)
+    except SystemExit as error:  # it would end the event loop
+        raise RuntimeError("the plugin called exit()") from error

@@ -21,7 +21,12 @@ from offerd.model.errors import DaemonUnreachable, InvalidRequest, MasterUnavail
 from offerd.model.filters import Constraint, HostFilter, Ranker, Where
 from offerd.model.replies import HostOffer
 from offerd.model.requests import LeaseRef
-from offerd.model.validation import describe
+from offerd.model.units import Timeout
+from offerd.model.validation import Model, describe
+
+
+class _Patience(Model):
+    timeout: Timeout
 
 
 class Hosts(Leasing, Planning, Launching, Logs, Volumes, Upkeep, Watches, Framework):
@@ -42,7 +47,7 @@ class Hosts(Leasing, Planning, Launching, Logs, Volumes, Upkeep, Watches, Framew
         volume: str | None = None,
         reservation: Mapping[str, str] | None = None,
         ranker: Ranker | str | None = None,
-        timeout: float | None = None,
+        timeout: float | str | None = None,
     ) -> AsyncIterator[Lease]:
         """Wait for a host that offers this much, and lease it. It is released unless a launch spends it.
 
@@ -64,9 +69,10 @@ class Hosts(Leasing, Planning, Launching, Logs, Volumes, Upkeep, Watches, Framew
         try:
             constraint = Constraint.where(where) if isinstance(where, Mapping) else where
             filter = HostFilter.model_validate(wanted | {"scheduling_constraint": constraint})
+            seconds = math.inf if timeout is None else _Patience.model_validate({"timeout": timeout}).timeout
         except ValidationError as error:
             raise InvalidRequest(describe(error, HostFilter)) from None
-        lease = Lease(self, await self._wait_for_host(filter, timeout), filter.resource_constraint, names)
+        lease = Lease(self, await self._wait_for_host(filter, seconds), filter.resource_constraint, names)
         try:
             yield lease
         finally:
@@ -88,9 +94,9 @@ class Hosts(Leasing, Planning, Launching, Logs, Volumes, Upkeep, Watches, Framew
         """A handle on any task."""
         return Task(self, await self.get_task(task_id))
 
-    async def _wait_for_host(self, filter: HostFilter, timeout: float | None) -> HostOffer:
+    async def _wait_for_host(self, filter: HostFilter, timeout: float) -> HostOffer:
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + (math.inf if timeout is None else timeout)
+        deadline = loop.time() + timeout
         # In this process one long wait keeps the caller's place in the queue; over HTTP it could be cut.
         longest = POLL_MS if self.remote else 3_600_000
         while True:

@@ -127,17 +127,23 @@ def decode_event(record: bytes) -> Event | None:
     """None for a heartbeat, or for a type that a later Mesos has added."""
     try:
         try:
-            envelope = _decode(record)
-        except UnicodeDecodeError:  # Mesos copies a task's message into JSON byte for byte
-            envelope = _decode(record.decode(errors="replace"))
-        if (name := _BODIES.get(envelope.type)) is None:
-            return None
-        body: Event | _Offers | None = getattr(envelope, name)
-        if body is None:
-            raise ProtocolError(f"an event of type {envelope.type} has no `{name}`")
-        return Offered([_offer(offer) for offer in body.offers]) if isinstance(body, _Offers) else body
+            return _event(_decode(record))
+        except (
+            msgspec.DecodeError,
+            UnicodeDecodeError,
+        ):  # Mesos copies messages and attributes into JSON byte for byte
+            return _event(_decode(record.decode(errors="replace").encode()))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ProtocolError(f"an event is malformed: {error}") from None
+
+
+def _event(envelope: _Envelope) -> Event | None:
+    if (name := _BODIES.get(envelope.type)) is None:
+        return None
+    body: Event | _Offers | None = getattr(envelope, name)
+    if body is None:
+        raise ProtocolError(f"an event of type {envelope.type} has no `{name}`")
+    return Offered([_offer(offer) for offer in body.offers]) if isinstance(body, _Offers) else body
 
 
 def _offer(wire: _Offer) -> Offer:

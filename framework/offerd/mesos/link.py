@@ -18,6 +18,7 @@ from offerd.model.messages import Id
 
 MAX_IN_FLIGHT = 1024
 MAX_REPLY_BYTES = 1000
+SUBSCRIPTION_GONE = (b"Framework cannot be found", b"The stream ID", b"All non-subscribe calls")
 
 
 class Link(Protocol):
@@ -127,7 +128,7 @@ class PipelinedLink(asyncio.Protocol):
 
 def _blames_the_call(reply: bytes) -> bool:
     """A 400 may instead mean that the subscription is gone."""
-    return b"Framework cannot be found" not in reply and b"stream" not in reply.lower()
+    return not reply.startswith(SUBSCRIPTION_GONE)
 
 
 def _fail(calls: deque[Call], failure: CallFailure) -> None:

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 FIRST_BACKOFF, MAX_BACKOFF = 0.1, 15
 STABLE_SECONDS = 5
+STRAGGLER_SECONDS = 60
 LAST_WORDS_SECONDS = 0.25
 FAILED_OVER, REMOVED = "Framework failed over", "Framework has been removed"
 
@@ -36,6 +37,8 @@ class Connected:
 @dataclass(frozen=True)
 class Disconnected:
     reason: str
+    final: bool = False
+    """There will be no further attempt."""
     removed: bool = False
     """Mesos has retired the framework id, and killed its tasks."""
 
@@ -62,18 +65,16 @@ class Session:
 
     async def run(self) -> None:
         """Returns only when subscribing again would do harm, or cannot work."""
-        loop = asyncio.get_running_loop()
-        backoff, last_reason, abandoned = FIRST_BACKOFF, "", 0
+        backoff, abandoned = FIRST_BACKOFF, 0
         while True:
             self._subscribed_at = None
             try:
                 await self._subscribe()
             except _Refused as error:
                 # A SUBSCRIBE that we gave up on may reach the master after its successor, and displace it.
-                if FAILED_OVER in str(error) and abandoned:
+                if FAILED_OVER in str(error) and abandoned and self._age < STRAGGLER_SECONDS:
                     abandoned -= 1
                 elif final := _final_word(str(error), self._framework_id):
-                    log.error("%s", final.reason)
                     return self._deliver(final)
                 reason = f"the master refused the framework: {error}"
             except MasterUnavailable as error:
@@ -82,12 +83,17 @@ class Session:
             except ProtocolError as error:
                 reason = f"bad data from the master: {error}"
             self._deliver(Disconnected(reason))
-            if reason != last_reason or self._subscribed_at is not None:
-                log.warning("%s; trying again", reason)
-            if self._subscribed_at is not None and loop.time() - self._subscribed_at > STABLE_SECONDS:
-                backoff, abandoned = FIRST_BACKOFF, 0
+            if self._age > STABLE_SECONDS:
+                backoff = FIRST_BACKOFF
+            if self._age >= STRAGGLER_SECONDS:
+                abandoned = 0
             await asyncio.sleep(backoff * self._rng.uniform(0.5, 1))
-            backoff, last_reason = min(backoff * 2 ** (1 / len(self._settings.masters)), MAX_BACKOFF), reason
+            backoff = min(backoff * 2 ** (1 / len(self._settings.masters)), MAX_BACKOFF)
+
+    @property
+    def _age(self) -> float:
+        """Of the latest subscription; zero if the attempt failed."""
+        return 0 if self._subscribed_at is None else asyncio.get_running_loop().time() - self._subscribed_at
 
     async def _subscribe(self) -> None:
         call = calls.subscribe(self._settings, self._framework_id)
@@ -143,12 +149,14 @@ class Session:
 def _final_word(message: str, framework_id: str | None) -> Disconnected | None:
     if FAILED_OVER in message:
         return Disconnected(
-            f"another scheduler has subscribed as framework {framework_id}; stop that one, then restart this one"
+            f"another scheduler has subscribed as framework {framework_id}; stop that one, then restart this one",
+            final=True,
         )
     if REMOVED in message:
         return Disconnected(
             f"Mesos has removed framework {framework_id} and its tasks, by a teardown or after the failover timeout;"
             " run `offerd teardown` to forget the id, then start again under a new one",
+            final=True,
             removed=True,
         )
     return None

@@ -32,9 +32,12 @@ def parse_master(address: str) -> URL:
     return url.origin().with_port(port or DEFAULT_PORT)
 
 
+def _parse_masters(masters: str) -> list[URL]:
+    return [parse_master(address) for address in masters.strip(", \t\r\n").split(",")]
+
+
 def _valid_masters(masters: str) -> str:
-    for address in masters.split(","):
-        parse_master(address)
+    _parse_masters(masters)
     return masters
 
 
@@ -71,12 +74,12 @@ class MesosSettings(Model):
 
     @cached_property
     def masters(self) -> list[URL]:
-        return [parse_master(address) for address in self.master.split(",")]
+        return _parse_masters(self.master)
 
     @cached_property
     def password(self) -> str | None:
         if self.secret_file:
-            return self.secret_file.read_text(encoding="utf-8-sig").strip()
+            return self.secret_file.expanduser().read_text(encoding="utf-8-sig").strip()
         return self.secret.get_secret_value() if self.secret else None
 
     @model_validator(mode="after")

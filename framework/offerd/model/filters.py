@@ -103,7 +103,9 @@ def _as_labels(labels: object) -> object:
     return [{"key": key, "value": value} for key, value in labels.items()] if isinstance(labels, Mapping) else labels
 
 
-LabelList = Annotated[tuple[Label, ...], BeforeValidator(_as_labels)]
+LabelList = Annotated[
+    tuple[Label, ...], BeforeValidator(_as_labels, json_schema_input_type=list[Label] | dict[str, str])
+]
 """A list of `{"key", "value"}`, or a plain mapping."""
 
 

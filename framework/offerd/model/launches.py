@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
+import msgspec
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from offerd.model.filters import Constraint, LabelList, ResourceConfig, Textual
@@ -29,6 +30,14 @@ def _without_nul(text: str) -> str:
     return text
 
 
+def _sendable(message: dict[str, Any]) -> dict[str, Any]:
+    try:
+        copy: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(message))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"this is not JSON: {error}") from None
+    return copy
+
+
 def _as_variables(environment: object) -> object:
     """A plain mapping of names to values will do for Mesos's `{"variables": […]}`."""
     if isinstance(environment, Mapping) and not isinstance(environment.get("variables"), list | tuple):
@@ -36,8 +45,14 @@ def _as_variables(environment: object) -> object:
     return environment
 
 
+def _as_uri(uri: object) -> object:
+    return {"value": uri} if isinstance(uri, str) else uri
+
+
 MesosId = Annotated[IdText, AfterValidator(_valid_mesos_id)]
 ProcessText = Annotated[Textual, AfterValidator(_without_nul)]
+JsonObject = Annotated[dict[str, Any], AfterValidator(_sendable)]
+"""Passed to Mesos as it is."""
 VariableName = Annotated[str, Field(pattern=r"^[^=\x00]+$")]
 Base64 = Annotated[str, Field(pattern=r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$")]
 
@@ -88,8 +103,10 @@ class CommandInfo(MesosMessage):
     value: ProcessText | None = None
     shell: bool = True
     arguments: tuple[ProcessText, ...] = ()
-    environment: Annotated[Environment, BeforeValidator(_as_variables)] = Environment.model_construct()
-    uris: tuple[Annotated[Uri, BeforeValidator(lambda uri: {"value": uri} if isinstance(uri, str) else uri)], ...] = ()
+    environment: Annotated[
+        Environment, BeforeValidator(_as_variables, json_schema_input_type=Environment | dict[str, str])
+    ] = Environment.model_construct()
+    uris: tuple[Annotated[Uri, BeforeValidator(_as_uri, json_schema_input_type=Uri | str)], ...] = ()
     user: Name | None = None
 
 
@@ -100,7 +117,7 @@ class DockerImage(Model):
 class Image(Model):
     type: Literal["DOCKER", "APPC"]
     docker: DockerImage | None = None
-    appc: dict[str, Any] | None = None
+    appc: JsonObject | None = None
     cached: bool | None = None
 
 
@@ -133,7 +150,7 @@ class ContainerVolume(Model):
     mode: Literal["RW", "RO"]
     host_path: str | None = None
     image: Image | None = None
-    source: dict[str, Any] | None = None
+    source: JsonObject | None = None
 
 
 class ContainerInfo(MesosMessage):
@@ -142,10 +159,10 @@ class ContainerInfo(MesosMessage):
     docker: DockerContainer | None = None
     hostname: str | None = None
     volumes: tuple[ContainerVolume, ...] = ()
-    network_infos: tuple[dict[str, Any], ...] = ()
-    linux_info: dict[str, Any] | None = None
-    rlimit_info: dict[str, Any] | None = None
-    tty_info: dict[str, Any] | None = None
+    network_infos: tuple[JsonObject, ...] = ()
+    linux_info: JsonObject | None = None
+    rlimit_info: JsonObject | None = None
+    tty_info: JsonObject | None = None
 
     @classmethod
     def of_image(cls, name: str) -> Self:
@@ -245,6 +262,9 @@ class TaskConfig(CamelModel):
             raise ValueError("command: a task needs a command, or a container with an image")
         if self.executor and self.executor.command and self.command:
             raise ValueError("command: give the task a command or its executor one, not both")
+        executor_cpus = [entry for entry in self.executor.resources if entry.name == "cpus"] if self.executor else []
+        if any((entry.revocable is not None) != self.revocable for entry in executor_cpus):
+            raise ValueError("executor: its cpus and the task's must both be revocable, or neither")
         names = [port.name for port in self.ports]
         if len(set(names)) != len(names):
             raise ValueError("ports: two have the same name")

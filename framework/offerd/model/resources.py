@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from offerd.model.messages import Attribute, DrainInfo, Id, Message, Nanoseconds, Resource, Unavailability
-from offerd.model.units import MILLI, Amounts, add_amounts, to_amounts, to_milli
+from offerd.model.units import MAX_QUANTITY, MILLI, Amounts, add_amounts, to_amounts, to_milli
 
 PORTS = "ports"
 REVOCABLE_CPUS = "revocable_cpus"
+MAX_AMOUNT = to_milli(MAX_QUANTITY)  # so that sums fit the 64-bit columns of the match index
 
 Tag = tuple[str, str]
 """What a request names to get resources that are set aside: a volume or a labelled reservation."""
@@ -42,9 +43,9 @@ def kind_of(resource: Resource) -> str | None:
 def amount_of(resource: Resource) -> int:
     """Thousandths of a scalar, or of a count of ports."""
     if resource.scalar is not None:
-        return to_milli(resource.scalar.value)
+        return min(to_milli(resource.scalar.value), MAX_AMOUNT)
     if resource.ranges is not None and resource.name == PORTS:
-        return MILLI * sum(max(0, span.end - span.begin + 1) for span in resource.ranges.range)
+        return min(MILLI * sum(max(0, span.end - span.begin + 1) for span in resource.ranges.range), MAX_AMOUNT)
     return 0
 
 

@@ -15,7 +15,8 @@ MAX_PROBLEMS = 5
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, validate_by_name=True, defer_build=True)
+    # Any limit on length makes pydantic refuse lone surrogates, which could be neither stored nor sent.
+    model_config = ConfigDict(extra="forbid", frozen=True, validate_by_name=True, defer_build=True, str_min_length=0)
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Leave cached properties behind, since the update may outdate them."""
@@ -75,7 +76,8 @@ def describe(error: ValidationError, model: type[BaseModel]) -> str:
     """Name each wrong field, and for an unknown one suggest the nearest known name."""
     problems = []
     for problem in error.errors(include_url=False, include_input=False)[:MAX_PROBLEMS]:
-        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])[1:]
+        parts = (f"[{part}]" if isinstance(part, int) else f".{_name_only(part)}" for part in problem["loc"])
+        path = "".join(parts)[1:]
         message = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "extra_forbidden":
             *parents, unknown = problem["loc"]
@@ -84,6 +86,11 @@ def describe(error: ValidationError, model: type[BaseModel]) -> str:
         problems.append(f"{path}: {message}" if path else message)
     more = error.error_count() - len(problems)
     return "; ".join(problems) + (f"; and {more} more" if more else "")
+
+
+def _name_only(key: str) -> str:
+    """A variable given by mistake as `NAME=value` may hold a secret."""
+    return re.sub(r"(?s)=.+", "=…", key)
 
 
 def _fields_at(model: type[BaseModel], path: list[int | str]) -> list[str]:

@@ -56,6 +56,10 @@ class PoolActor:
     def depth(self) -> int:
         return len(self._mailbox)
 
+    @property
+    def _backlog(self) -> int:
+        return len(self._mailbox) + self._unsent + (self._link.backlog if self._link else 0)
+
     # For callers
 
     async def ask(self, function: Callable[..., T], *args: Any, undo: Callable[[T], object] | None = None) -> T:
@@ -113,7 +117,7 @@ class PoolActor:
 
     def deliver(self, event: events.Event | Connected | Disconnected) -> None:
         if isinstance(event, events.Updated):
-            if len(self._mailbox) + self._unsent + (self._link.backlog if self._link else 0) >= MAILBOX_LIMIT:
+            if self._backlog >= MAILBOX_LIMIT:
                 self._dropped_updates = True
                 self.pool.context.counts["task_updates_dropped"] += 1
                 return
@@ -135,7 +139,7 @@ class PoolActor:
             self.unsubscribed.clear()
         else:
             self._link = None
-            self.pool.disconnected(event.reason, event.removed)
+            self.pool.subscription_ended(event)
             self.subscribed.clear()
             self.unsubscribed.set()
 
@@ -189,9 +193,9 @@ class PoolActor:
             self._handle(*mailbox.popleft())
             if time.perf_counter() > ends:
                 break
-        if self._dropped_updates and not mailbox:
+        if self._dropped_updates and self._backlog < MAILBOX_LIMIT // 2:  # or the answers would be dropped too
             self._dropped_updates = False
-            pool.followups.reconcile()
+            pool.followups.reconcile_soon()
         try:
             wake_at = pool.settle()
         except Exception:

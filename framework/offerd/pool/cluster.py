@@ -1,6 +1,6 @@
 """Keeps the agents, and the match index in step with them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from offerd.model.errors import AmbiguousHost, HostNotFound
@@ -30,6 +30,7 @@ class Cluster:
         self.opened = False
         """Whether a request that found nothing may now find something."""
         self.epoch = 0
+        self.on_rehoused: Callable[[Agent], None] = lambda agent: None
 
     # Finding
 
@@ -74,9 +75,12 @@ class Cluster:
             self._derive(agent)
             self._add_host(agent)
         elif attributes is not None and (not agent.active or attributes != agent.attributes):
+            former = agent.hostname
             with self.changing(agent):
                 agent.attributes, agent.active = attributes, True
                 self._rehouse(agent, hostname)
+            if former != hostname:
+                self.on_rehoused(agent)
         return agent
 
     def remove(self, agent: Agent) -> None:

@@ -15,6 +15,7 @@ FIRST_RECONCILE_REPEAT = 2
 SILENT_LAUNCH_SECONDS = 30
 RECONCILE_BATCH, BATCH_INTERVAL = 1000, 0.05
 IMPLICIT_AT_LATEST = 15
+CATCH_UP_SECONDS = 10
 
 
 class Backoff:
@@ -45,6 +46,7 @@ class Followups:
         self._question_backoff = Backoff(FIRST_RECONCILE_REPEAT)
         self._round: set[str] = set()
         self._round_alarm = context.alarm(self.reconcile)
+        self._catch_up_alarm = context.alarm(self.reconcile)
         self._implicit_alarm = context.alarm(self._reconcile_implicitly)
 
     def launching(self, task_ids: Iterable[str]) -> None:
@@ -122,6 +124,14 @@ class Followups:
         # The master is silent about an agent that has not returned since a failover.
         self._implicit_alarm.set(asked_at + IMPLICIT_AT_LATEST if self._round else now)
         self._round_alarm.set(now + self._context.settings.tasks.reconcile_interval)
+
+    def reconcile_soon(self) -> None:
+        """Not at once, since the answers are a burst of their own."""
+        if not self._catch_up_alarm:
+            self._catch_up_alarm.set(self._context.now + CATCH_UP_SECONDS)
+
+    def is_unanswered(self, task_id: str) -> bool:
+        return task_id in self._round
 
     def _send_questions(self, task_ids: list[str]) -> None:
         if records := self._askable(task_ids):

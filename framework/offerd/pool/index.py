@@ -161,6 +161,17 @@ class Index:
         mask[list(rows)] = True
         return mask
 
+    def row_satisfies(self, row: int, rule: Rule, planned: Mapping[LabelKey, int]) -> bool:
+        """`planned` counts the labels of tasks that are about to join the row's."""
+        if not isinstance(rule, Leaf):
+            return (all if rule.needs_all else any)(self.row_satisfies(row, member, planned) for member in rule.members)
+        if rule.kind == "HOST":
+            count = self.host_labels.counts(rule.key, rule.value, self.size)[row]
+        else:
+            label = (rule.key, rule.value)
+            count = self.task_labels.rows(label).get(row, 0) + planned.get(label, 0)
+        return bool(_COMPARISONS[rule.condition](int(count), rule.requirement))
+
     def satisfying(self, rule: Rule) -> Mask:
         if isinstance(rule, Leaf):
             labels = self.host_labels if rule.kind == "HOST" else self.task_labels

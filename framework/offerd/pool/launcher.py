@@ -214,7 +214,9 @@ class Launcher:
         if failure is None or failure.in_doubt:
             self.followups.launch_answered(task_ids)
             return reply.part_done()
-        reply.part_done(failure.error(f"nothing was launched or changed: {failure.message}"))
+        reply.part_done(
+            failure.error(f"nothing was launched or changed on {plan.host.agent.hostname}: {failure.message}")
+        )
         for task_id in task_ids:
             if record := self.tasks.live.get(task_id):
                 self.tasks.end(record, TaskState.DROPPED, failure.message)

@@ -50,7 +50,7 @@ class Leases:
         self.waiters: dict[str, _Waiter] = {}
         self._queues: dict[Demand, dict[str, _Waiter]] = {}
         self._patience = context.deadlines(self._give_up)
-        policy.waiting = self._waiting_demands
+        policy.waiting = self._queues.keys
 
     def claim(self, demand: Demand, owner: str = "", choose: Chooser | None = None) -> Claim:
         """Lease the hosts that match now. `choose` takes the place of the rankers."""
@@ -80,6 +80,7 @@ class Leases:
             demand, owner, promise, choose
         )
         self._patience.set(waiter_id, until)
+        promise.add_done_callback(lambda _: self._dismiss(waiter_id))  # the caller may be cancelled
         return None
 
     def grant(self, host: Host, owner: str, demand: Demand = ANY) -> Lease:
@@ -147,18 +148,12 @@ class Leases:
         promise.set_result(claim.reply())
 
     def _dismiss(self, waiter_id: str) -> None:
-        demand = self.waiters.pop(waiter_id).demand
-        self._patience.cancel(waiter_id)
-        del self._queues[demand][waiter_id]
-        if not self._queues[demand]:
-            del self._queues[demand]
-
-    def _waiting_demands(self) -> list[Demand]:
-        return [
-            demand
-            for demand, queue in self._queues.items()
-            if any(not waiter.promise.done() for waiter in queue.values())
-        ]
+        if waiter := self.waiters.pop(waiter_id, None):
+            self._patience.cancel(waiter_id)
+            queue = self._queues[waiter.demand]
+            del queue[waiter_id]
+            if not queue:
+                del self._queues[waiter.demand]
 
     def _give_up(self, waiter_ids: list[str]) -> None:
         for waiter_id in waiter_ids:

@@ -28,7 +28,6 @@ class OfferBook:
     def add(self, offers: Iterable[Offer]) -> list[Offer]:
         """Returns those that are kept. An offer for a host that maintenance is near is declined."""
         cluster, now = self._cluster, self._context.now
-        decline_at = now + self._context.settings.offers.hold
         kept = []
         unavailable: dict[Host, None] = {}
         for offer in offers:
@@ -41,8 +40,8 @@ class OfferBook:
                 self.on_window(agent)
             host = self.hosts[offer.id] = cluster.host_for(agent, offer.role)
             if not host.offers:
-                host.decline_at = decline_at
-                self._expiry.set(offer.id, decline_at)
+                host.decline_at = now + self._policy.hold_for(host, offer.bundle.total)
+                self._expiry.set(offer.id, host.decline_at)
             host.offers[offer.id] = offer
             cluster.set_bundle(host, host.bundle + offer.bundle)
             if agent.window and agent.machine.imposed and not agent.pins and not host.lease:

@@ -1,6 +1,7 @@
 """One ACCEPT in the making. Building it changes nothing, so a refusal leaves the lease as it was."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -12,13 +13,13 @@ from offerd.model.filters import label_dict
 from offerd.model.launches import ExecutorInfo, LaunchableTask, TaskConfig, Volume
 from offerd.model.messages import Allocation, Id, Mount, Resource
 from offerd.model.replies import OperationOutcome
-from offerd.model.resources import VOLUME, Tag, amount_of, reservation_tag, task_amounts, volume_tag
+from offerd.model.resources import VOLUME, Tag, amount_of, kind_of, reservation_tag, task_amounts, volume_tag
 from offerd.model.tasks import TaskRecord, TaskState
 from offerd.model.units import MILLI
 from offerd.model.views import Asset
 from offerd.pool.agents import Host
 from offerd.pool.context import Context
-from offerd.pool.index import Index
+from offerd.pool.index import Index, LabelKey
 from offerd.pool.task_info import task_info
 from offerd.pool.tasks import TaskTable
 from offerd.pool.wallet import Preference, Wallet, for_task
@@ -34,6 +35,8 @@ class Plan:
     """The new tasks."""
     task_ids: list[str] = field(default_factory=list)
     """Every task asked for, in order; a used key gives the existing task's id."""
+    labels: Counter[LabelKey] = field(default_factory=Counter)
+    """Of the new tasks."""
     holds: list[str] = field(default_factory=list)
     assets: dict[Tag, Asset] = field(default_factory=dict)
     outcomes: list[OperationOutcome] = field(default_factory=list)
@@ -84,7 +87,7 @@ class TaskPlanner:
 
     def _draw(self, plan: Plan, task: LaunchableTask, tags: tuple[Tag, ...]) -> Json:
         config, host, context = task.config, plan.host, self._context
-        self._check(config, host)
+        self._check(config, plan)
         task_id = self._identify(task)
         resources = [self._mount(plan.wallet, task.volume)] if task.volume else []
         named = host.bundle.reservations_for(tags) if tags else set()
@@ -121,18 +124,20 @@ class TaskPlanner:
             changed_at=context.now,
         )
         plan.records.append(record)
+        if record.labels:
+            plan.labels.update(record.labels.items())
         plan.task_ids.append(task_id)
         plan.holds.append(task.id or task_id)
         return task_info(task, record, resources, executor, context.settings.tasks.kill_grace)
 
-    def _check(self, config: TaskConfig, host: Host) -> None:
+    def _check(self, config: TaskConfig, plan: Plan) -> None:
         for command in (config.command, config.executor and config.executor.command):
             user = command.user if command else None
             if user and user != self._context.mesos.user and user not in self._context.settings.tasks.allowed_users:
                 raise InvalidTask(f"user {user!r} is not in tasks.allowed_users")
         rule = config.constraint and config.constraint.rule
-        if rule and not self._index.satisfying(rule)[host.row]:
-            raise InvalidTask(f"{host.agent.hostname} does not meet its constraint")
+        if rule and not self._index.row_satisfies(plan.host.row, rule, plan.labels):
+            raise InvalidTask(f"{plan.host.agent.hostname} does not meet its constraint")
 
     def _identify(self, task: LaunchableTask) -> str:
         stem = task.key or task.config.name or "task"
@@ -175,8 +180,9 @@ class TaskPlanner:
         started.update(running.value for offer in plan.host.offers.values() for running in offer.executor_ids)
         charged: dict[str, float] = {}
         for resource in () if executor_id in started else custom.resources:
+            kind = kind_of(resource) or resource.name
             plan.wallet.take(
-                resource.name, amount_of(resource), lambda offered: None if offered.reservations or offered.disk else 0
+                kind, amount_of(resource), lambda offered: None if offered.reservations or offered.disk else 0
             )
             charged[resource.name] = amount_of(resource) / MILLI
         resources = [replace(resource, allocation_info=Allocation(plan.host.role)) for resource in custom.resources]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from offerd.mesos import calls
 from offerd.model.errors import AmbiguousHost
 from offerd.model.filters import Demand
+from offerd.model.units import Amounts, covers
 from offerd.pool.agents import Host
 from offerd.pool.context import Context
 from offerd.pool.index import Mask
@@ -36,6 +37,7 @@ class OfferPolicy:
         self._demand_at = context.now
         self._refused_until = -math.inf
         self._unmet: dict[Demand, _Unmet] = {}
+        self._refused_in_pieces: dict[Host, tuple[float, Amounts]] = {}
         self._revive_alarm = context.alarm(self._revive)
         self._revive_at = -math.inf
         self._idle_alarm = context.alarm(self._suppress_if_idle)
@@ -93,8 +95,18 @@ class OfferPolicy:
         for host, is_useful in zip(hosts, useful, strict=True):
             seconds.append(BRIEF_REFUSAL if is_useful else min(FIRST_LONG_REFUSAL << host.refusals, LONGEST_REFUSAL))
             host.refusals = 0 if is_useful else min(host.refusals + 1, 8)
+            if len(host.offers) > 1:
+                self._refused_in_pieces[host] = self._context.now + seconds[-1], host.bundle.total
         self._refused_until = max(self._refused_until, self._context.now + max(seconds, default=0))
         return seconds
+
+    def hold_for(self, host: Host, offered: Amounts) -> float:
+        """Mesos filters each declined offer by itself, so the sum of several comes straight back. It gets no hold."""
+        if self._refused_in_pieces and (refusal := self._refused_in_pieces.pop(host, None)):
+            until, refused = refusal
+            if self._context.now < until and covers(refused, offered):
+                return 0
+        return self._settings.hold
 
     def _capable(self, demand: Demand) -> Mask | None:
         try:
@@ -116,6 +128,7 @@ class OfferPolicy:
 
     def _asked(self) -> None:
         self.suppressed = False
+        self._refused_in_pieces.clear()
         self._asked_at, self._refused_until = self._context.now, -math.inf
         self._idle_alarm.set(self._demand_at + self._settings.idle_after)
 

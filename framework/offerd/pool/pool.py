@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from offerd.mesos import calls, events
+from offerd.mesos.session import Disconnected
 from offerd.mesos.settings import MesosSettings
 from offerd.model.errors import Conflict
 from offerd.model.replies import HostEvent
@@ -38,6 +39,7 @@ from offerd.store.journal import Journal
 
 log = logging.getLogger(__name__)
 FRAMEWORK = "framework"
+TORN_DOWN = "the framework has been torn down"
 
 
 class FrameworkRecord(msgspec.Struct, frozen=True):
@@ -97,11 +99,22 @@ class Pool:
 
     def connected(self, framework_id: str) -> None:
         self.context.framework_id, self.context.problem = framework_id, None
-        self._store_framework()  # no call goes out until this write has succeeded
+        self._store_framework()  # nothing is launched until this write has succeeded
         self.policy.subscribed()
         self.followups.reconcile()
         self.followups.resume_kills()
         self.assets.reconcile()
+
+    def subscription_ended(self, event: Disconnected) -> None:
+        """A teardown ends it too, and that is no trouble to report."""
+        if self.context.problem == TORN_DOWN:
+            return
+        if event.reason != self.context.problem and (self._teardown is None or self._teardown.done()):
+            if event.final:
+                log.error("%s", event.reason)
+            else:
+                log.warning("%s; trying again", event.reason)
+        self.disconnected(event.reason, event.removed)
 
     def disconnected(self, reason: str, removed: bool = False) -> None:
         """The master voids our offers, so the leases, holds and reservations that rest on them go too."""
@@ -159,7 +172,7 @@ class Pool:
         self.context.calls += [call._replace(on_reply=answered) for call in batch]
 
     def _retire(self) -> None:
-        self.disconnected("the framework has been torn down")
+        self.disconnected(TORN_DOWN)
         for record in list(self.tasks.live.values()):
             self.tasks.end(replace(record, killed_by=TEARDOWN), TaskState.KILLED, "the framework was torn down")
         self.context.framework_id = None

@@ -12,6 +12,7 @@ from offerd.model.errors import Conflict, TaskNotFound
 from offerd.model.messages import TaskStatus
 from offerd.model.replies import HostEvent
 from offerd.model.tasks import ACTIVE, FINAL, RECONCILIATION, TERMINAL, TaskRecord, TaskState
+from offerd.pool.agents import Agent
 from offerd.pool.cluster import Cluster
 from offerd.pool.context import Context, Promise, settle
 from offerd.pool.feeds import Feed
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 TASKS = "tasks"
 MAX_MESSAGE_CHARACTERS = 4096
+RESTORE_SECONDS = 60
 _STATES = {state.value: state for state in TaskState}
 _STARTED = frozenset({TaskState.STARTING, TaskState.RUNNING, TaskState.KILLING, TaskState.FINISHED})
 Condition = Callable[[TaskRecord], bool]
@@ -40,6 +42,7 @@ class TaskTable:
         self._prune_alarm = context.alarm(self._prune)
         self._unknown = context.deadlines(self._give_up_on)
         self._watchers: dict[str, dict[Promise[TaskRecord], Condition]] = {}
+        cluster.on_rehoused = self._name_host
 
     def restore(self, records: Iterable[TaskRecord]) -> None:
         for record in sorted(records, key=lambda record: record.serial):
@@ -143,6 +146,11 @@ class TaskTable:
             launched_at=self._context.now,
         )
 
+    def _name_host(self, agent: Agent) -> None:
+        """A task may be adopted before its agent's hostname is known."""
+        for record in list(agent.tasks.values()):
+            self.put(replace(record, hostname=agent.hostname))
+
     def _index(self, old: TaskRecord | None, new: TaskRecord) -> None:
         self.records[new.id] = new
         self.by_state[new.state] += 1
@@ -159,7 +167,9 @@ class TaskTable:
             self.live[new.id] = new
             self._finished.pop(new.id, None)
             if new.state is TaskState.UNKNOWN:
-                self._unknown.set(new.id, new.changed_at + self._context.settings.tasks.unknown_timeout)
+                # A record restored after a long stop gets the time to be reconciled first.
+                give_up_at = new.changed_at + self._context.settings.tasks.unknown_timeout
+                self._unknown.set(new.id, give_up_at if old else max(give_up_at, self._context.now + RESTORE_SECONDS))
 
     def _retire(self, record: TaskRecord) -> None:
         settings = self._context.settings.tasks

@@ -6,6 +6,7 @@ Client commands import this, so it must stay quick to import.
 import fcntl
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Literal
 from offerd.model.errors import ConfigError, DaemonUnreachable
 
 Mode = Literal["serve", "dev"]
+LOCK_ATTEMPTS = 25
 
 
 def default_folder(mode: Mode = "serve") -> Path:
@@ -35,10 +37,7 @@ class StateFolder:
         except OSError as error:
             raise ConfigError(f"cannot use the state folder {self.path}: {error.strerror}") from None
         try:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise ConfigError(f"another offerd (process {self._read('pid')}) is using {self.path}") from None
+            self._lock(lock)
             if (owner := self._read("mode")) not in (None, mode):
                 raise ConfigError(f"{self.path} holds the state of `offerd {owner}`; give another with --state")
             self._write("mode", mode)
@@ -48,6 +47,14 @@ class StateFolder:
             yield
         finally:
             os.close(lock)
+
+    def _lock(self, lock: int) -> None:
+        """A client that looks for a daemon holds the lock for an instant, so one refusal proves nothing."""
+        for _ in range(LOCK_ATTEMPTS):
+            with suppress(BlockingIOError):
+                return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            time.sleep(0.02)
+        raise ConfigError(f"another offerd (process {self._read('pid')}) is using {self.path}")
 
     def token(self) -> str:
         """Made on first use."""
@@ -79,9 +86,12 @@ class StateFolder:
 
     def _write(self, name: str, text: str) -> None:
         draft = self.path / f"{name}.new"
-        draft.touch(0o600)
-        draft.write_text(text + "\n")
-        draft.replace(self.path / name)
+        try:
+            draft.touch(0o600)
+            draft.write_text(text + "\n")
+            draft.replace(self.path / name)
+        except OSError as error:
+            raise ConfigError(f"cannot write {self.path / name}: {error.strerror}") from None
 
 
 def find_daemon(url: str | None = None, token: str | None = None, state: Path | None = None) -> tuple[str, str]:
