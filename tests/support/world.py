@@ -278,3 +278,9 @@ class World:
     async def restart(self):
         await self.crash()
         await self.start()
+
+
+async def launch(hosts, command="true", key=None, **wanted):
+    """Acquire a host, and run one command on it."""
+    async with hosts.acquire(**wanted) as lease:
+        return await lease.launch(command, key=key)

@@ -1,0 +1,12 @@
+"""Run one command on a host in rack r1, once, however often the daemon restarts.
+
+From this folder: offerd dev --plugin plugin:main
+"""
+
+import offerd
+
+
+async def main(hosts: offerd.Hosts) -> None:
+    async with hosts.acquire(cpus=2, mem="1GiB", where={"rack": "r1"}) as lease:
+        task = await lease.launch("echo training", key="train")
+    print(await task.wait(), flush=True)
