@@ -31,6 +31,7 @@ from benchmarks.cluster import (
 from benchmarks.options import Options
 
 RUNNING, FINISHED = "TASK_RUNNING", "TASK_FINISHED"
+LONGEST_BURST = 50_000  # offerd leaves updates past its mailbox's limit to be resent, and this master never resends
 LOG_TEXT = "a line of a task's output\n" * 1000
 ACCEPTED = b"HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n"
 OK = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\n"
@@ -81,13 +82,13 @@ class Master:
             self._take_back(offer_id)
             self._event("RESCIND", {"offer_id": {"value": offer_id}})
 
-    async def update_all(self, state: str) -> int:
-        """Returns the number of updates, once each has been acknowledged."""
+    async def update_all(self, state: str) -> None:
+        """Return when each task's update has been acknowledged."""
         task_ids = list(self._tasks)
-        for task_id in task_ids:
-            self._update(task_id, state)
-        await self.acknowledged()
-        return len(task_ids)
+        for start in range(0, len(task_ids), LONGEST_BURST):
+            for task_id in task_ids[start : start + LONGEST_BURST]:
+                self._update(task_id, state)
+            await self.acknowledged()
 
     async def acknowledged(self) -> None:
         await until(lambda: not self._unacknowledged)

@@ -92,7 +92,7 @@ async def _measure(options: Options, rows: Rows) -> None:
     hosts, a_record = options.hosts, min(options.hosts, GOAL_HOSTS)
     spares = (node.hostname for node in make_cluster(options) if not node.scalars["gpus"])
     async with spawned(replaying_master, options) as master, spawned(running_daemon, await master.address()) as daemon:
-        async with rows.event("every host's offer in one record: first sight", daemon):
+        async with rows.event("offers, up to 10,000 a record: first sight", daemon):
             await master.offer_all(a_record)
             await daemon.holding(hosts)
         async with rows.event("the agent-list poll: first", daemon):
@@ -105,7 +105,7 @@ async def _measure(options: Options, rows: Rows) -> None:
         for _ in range(options.repeats):
             await master.rescind_all()
             await daemon.holding(0)
-            async with rows.event("every host's offer in one record: re-offer", daemon):
+            async with rows.event("offers, up to 10,000 a record: re-offer", daemon):
                 await master.offer_all(a_record)
                 await daemon.holding(hosts)
             async with rows.event("the agent-list poll: later", daemon):
