@@ -57,6 +57,8 @@ class HttpRemote:
                 if response.status >= 400:
                     raise self._error(await response.read(), operation, response.status)
                 yield response
+        except msgspec.DecodeError as error:
+            raise DaemonUnreachable(f"{self._url} answered, but not as this version of offerd does: {error}") from None
         except (aiohttp.ClientError, TimeoutError) as error:
             raise DaemonUnreachable(f"no reply from offerd at {self._url}: {error}") from None
 

@@ -11,16 +11,12 @@ from offerd.hosts.framework import VERSION
 from offerd.hosts.operation import Operation
 
 Json = dict[str, Any]
-_ERROR = {
-    "type": "object",
-    "required": ["error"],
-    "properties": {
-        "error": {
-            "type": "object",
-            "required": ["code", "message"],
-            "properties": {"code": {"type": "string"}, "message": {"type": "string"}},
-        }
-    },
+_TEXT = {"type": "string"}
+_OTHER_ROUTES = {
+    "/healthz": ("Whether the daemon answers", "application/json", False),
+    "/readyz": ("200 while the daemon leads and is subscribed, else 503", "application/json", False),
+    "/metrics": ("Prometheus metrics", "text/plain", True),
+    "/openapi.json": ("This document", "application/json", True),
 }
 
 
@@ -33,7 +29,13 @@ def openapi(operations: list[Operation]) -> Json:
     replies, reply_schemas = msgspec.json.schema_components(
         [operation.reply for operation in operations], ref_template="#/components/schemas/{name}"
     )
-    paths: dict[str, Json] = {}
+    paths: dict[str, Json] = {
+        path: {
+            "get": {"summary": summary, "responses": {"200": _content({}, media_type, "Success")}}
+            | ({} if needs_token else {"security": []})
+        }
+        for path, (summary, media_type, needs_token) in _OTHER_ROUTES.items()
+    }
     for operation, reply in zip(operations, replies, strict=True):
         request = requests["$defs"].pop(operation.request.__name__)
         paths.setdefault(operation.path, {})[operation.method.lower()] = _entry(operation, request, reply)
@@ -45,7 +47,7 @@ def openapi(operations: list[Operation]) -> Json:
         "paths": paths,
         "components": {
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
-            "schemas": schemas | reply_schemas | {"Error": _ERROR},
+            "schemas": schemas | reply_schemas | {"Error": _error()},
         },
     }
 
@@ -64,6 +66,7 @@ def _entry(operation: Operation, request: Json, reply: Json) -> Json:
         }
         for name in outside_body
     ]
+    failure = _error(*operation.errors.values()) if operation.errors else {"$ref": "#/components/schemas/Error"}
     entry: Json = {
         "operationId": operation.name,
         "summary": summary,
@@ -71,13 +74,20 @@ def _entry(operation: Operation, request: Json, reply: Json) -> Json:
         "parameters": parameters,
         "responses": {
             "200": _content(reply, "application/x-ndjson" if operation.streams else "application/json", "Success"),
-            "default": _content({"$ref": "#/components/schemas/Error"}, "application/json", "Failure"),
+            "default": _content(failure, "application/json", "Failure"),
         },
     }
     if properties:
         request["required"] = [name for name in required if name in properties]
         entry["requestBody"] = _content(request, "application/json", "") | {"required": bool(request["required"])}
     return entry
+
+
+def _error(*variants: str) -> Json:
+    variant = {"type": "object", "required": ["message"], "properties": {"message": _TEXT}}
+    properties = {"code": _TEXT, "message": _TEXT} | dict.fromkeys(variants, variant)
+    error = {"type": "object", "required": ["code", "message"], "properties": properties}
+    return {"type": "object", "required": ["error"], "properties": {"error": error}}
 
 
 def _content(schema: Json, media_type: str, description: str) -> Json:

@@ -1,6 +1,7 @@
 """Serves each operation at its route, behind the token."""
 
 import asyncio
+import codecs
 import hmac
 import logging
 import time
@@ -32,6 +33,12 @@ OPEN_PATHS = ("/healthz", "/readyz")
 JSON = "application/json"
 Measure = Callable[[], Awaitable[list[Metric]]]
 _encoder = msgspec.json.Encoder()
+# The errors that repeat a field of the request. Tasks are never repeated, as they hold environments.
+_ECHOES = {
+    "invalidHostFilter": {"invalid": "filter"},
+    "invalidExecutors": {"executors": "executors"},
+    "invalidTaskIDs": {"taskIds": "taskIds"},
+}
 
 
 class _Measured(list[Metric]):
@@ -132,32 +139,43 @@ def _guard(token: str) -> Any:
 async def _serve(
     service: Service[Any], operation: Operation, latency: Histogram, request: web.Request
 ) -> web.StreamResponse:
-    started, outcome = time.perf_counter(), "ok"
+    started, outcome = time.perf_counter(), "aborted"
+    arguments: dict[str, Any] = {}
     try:
-        validated = operation.validate(await _arguments(request))
-        service = service.as_owner(unquote(request.headers.get(OWNER_HEADER, DEFAULT_OWNER), errors="replace")[:255])
+        arguments = await _arguments(request)
+        validated, service = operation.validate(arguments), service.as_owner(_owner(request))
         if operation.streams:
-            return await _stream(service, operation, validated, request)
-        return _json(await service.perform(operation, validated))
+            response = await _stream(service, operation, validated, request)
+        else:
+            response = _json(await service.perform(operation, validated))
+        outcome = "ok"
+        return response
     except OfferdError as error:
         outcome = type(error).__name__
-        return _json(error_body(error, operation), error.status)
+        return _json(error_body(error, operation, arguments), error.status)
     finally:
         latency.labels(operation.name, outcome).observe(time.perf_counter() - started)
 
 
+def _owner(request: web.Request) -> str:
+    owner = unquote(request.headers.get(OWNER_HEADER, DEFAULT_OWNER), errors="replace")
+    if not 0 < len(owner) <= 255 or not owner.isprintable():
+        raise InvalidRequest(f"{OWNER_HEADER}: an owner has 1 to 255 printable characters")
+    return owner
+
+
 async def _arguments(request: web.Request) -> dict[str, Any]:
-    body = await request.read()
     try:
+        body = (await request.read()).removeprefix(codecs.BOM_UTF8)
         fields = from_json(body, allow_inf_nan=False) if body.strip() else {}
-    except ValueError as error:
+    except (ValueError, web.RequestPayloadError) as error:
         raise InvalidRequest(f"the body is not JSON: {error}") from None
     if not isinstance(fields, dict):
         raise InvalidRequest("the body must be a JSON object")
-    for name, value in request.match_info.items():
+    for name, value in (*request.match_info.items(), *(request.query.items() if request.query_string else ())):
         if fields.setdefault(name, value) != value:
-            raise InvalidRequest(f"{name}: the body and the path disagree")
-    return {**request.query, **fields} if request.query_string else fields
+            raise InvalidRequest(f"{name}: it is given twice, with different values")
+    return fields
 
 
 async def _stream(
@@ -178,13 +196,19 @@ async def _stream(
     return response
 
 
-def error_body(error: OfferdError, operation: Operation | None = None) -> dict[str, Any]:
+def error_body(
+    error: OfferdError, operation: Operation | None = None, arguments: dict[str, Any] | None = None
+) -> dict[str, Any]:
     """`code` and `message` always; and for an RPC, the same again under its own name for the error."""
     fields = {"message": str(error), **error.details}
-    variant = (
-        next((name for kind, name in operation.errors.items() if isinstance(error, kind)), None) if operation else None
-    )
-    return {"error": {"code": type(error).__name__, **fields, **({variant: fields} if variant else {})}}
+    body = {"code": type(error).__name__, **fields}
+    variants = operation.errors.items() if operation else ()
+    if variant := next((name for kind, name in variants if isinstance(error, kind)), None):
+        echoes = _ECHOES.get(variant, {}).items()
+        body[variant] = {
+            name: arguments[source] for name, source in echoes if arguments and source in arguments
+        } | fields
+    return {"error": body}
 
 
 def _json(value: object, status: int = 200) -> web.Response:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, TypeVar
@@ -10,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from offerd.hosts.operation import Operation, Service
 from offerd.mesos.operator import Operator
-from offerd.model.errors import MasterUnavailable
+from offerd.model.errors import HostNotFound, MasterUnavailable, OfferdError
 from offerd.model.filters import Ranker
 from offerd.model.resources import Listing
 from offerd.pool.actor import PoolActor
@@ -35,7 +36,10 @@ class Backend:
         self.operator = operator
         self.watches: set[str] = set()
         self.torn_down = asyncio.Event()
+        self.calls: Counter[tuple[str, str]] = Counter()
+        """By operation and outcome."""
         self._last_problem = ""
+        self._reading = asyncio.Lock()
         self.listed = asyncio.Event()
         """The first attempt to read the agent list is over."""
 
@@ -49,6 +53,10 @@ class Backend:
 
     async def read_agents(self) -> None:
         """Without the operator API the pool still works, from offers alone."""
+        async with self._reading:  # an older list must not land on a newer one
+            await self._read_agents()
+
+    async def _read_agents(self) -> None:
         actor, pool = self.actor, self.actor.pool
         asked_at = actor.clock()
         try:
@@ -62,6 +70,7 @@ class Backend:
             down = await self.operator.down_machines() if windows else ()
             await actor.ask(pool.maintenance.follow_schedule, windows, down, asked_at)
             await actor.ask(setattr, pool.ledger, "quotas", await self.operator.quotas())
+            self._last_problem = ""
         except MasterUnavailable as error:
             if str(error) != self._last_problem:
                 log.warning("cannot read the master's operator API: %s", error)
@@ -106,12 +115,22 @@ class HostService(Service[Backend]):
 
     async def perform(self, operation: Operation, request: BaseModel) -> Any:
         """Just after the first subscription, wait for the agent list rather than deny that a host exists."""
-        if not self.remote and not self.backend.listed.is_set() and self._actor.subscribed.is_set():
+        if self.remote:
+            return await self.remote.call(operation, request, self.owner)
+        if not self.backend.listed.is_set() and self._actor.subscribed.is_set():
             with suppress(TimeoutError):
                 async with asyncio.timeout(FIRST_LIST_SECONDS):
                     await self.backend.listed.wait()
             self.backend.listed.set()
-        return await super().perform(operation, request)
+        try:
+            reply = await super().perform(operation, request)
+        except OfferdError as error:
+            self.backend.calls[operation.name, type(error).__name__] += 1
+            if isinstance(error, HostNotFound) and self._pool.ledger.listed_at is None:
+                self._pool.context.require_connection()  # no master has yet said which hosts there are
+            raise
+        self.backend.calls[operation.name, "ok"] += 1
+        return reply
 
     async def _update_ledger(self) -> None:
         ledger = self._pool.ledger

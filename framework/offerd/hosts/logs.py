@@ -41,7 +41,10 @@ class Logs(HostService):
                 raise NotFound(f"{agent.hostname} no longer has the sandbox of task {id}") from None
             return LogChunk("", offset, record.done)
         # The agent copies the file's bytes into its JSON as they are, and a chunk may end within a character.
-        data = json.loads(reply.decode(errors="surrogateescape"))["data"].encode(errors="surrogateescape")
+        try:
+            data = json.loads(reply.decode(errors="surrogateescape"))["data"].encode(errors="surrogateescape")
+        except (ValueError, KeyError, TypeError):
+            raise HostUnavailable(f"{agent.hostname} did not answer as a Mesos agent does") from None
         ended = record.done and len(data) < CHUNK_BYTES
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         text = decoder.decode(data, final=ended)

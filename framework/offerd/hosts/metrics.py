@@ -6,7 +6,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from offerd.hosts.backend import Backend
 from offerd.model.tasks import TaskState
-from offerd.model.units import to_quantities
+from offerd.model.units import Amounts, add_amounts, to_quantities
 from offerd.pool import index
 
 COUNTERS = {
@@ -54,6 +54,13 @@ def measure(backend: Backend) -> list[Metric]:
     states = CounterMetricFamily("offerd_task_states", "Status updates, by state", labels=["state"])
     for state in TaskState:
         states.add_metric([state.value], counts[state])
+    calls = CounterMetricFamily("offerd_operations", "Host operations performed", labels=["operation", "outcome"])
+    for labels, count in backend.calls.items():
+        calls.add_metric(labels, count)
+    running: Amounts = {}
+    for agent in pool.cluster.agents.values():
+        if agent.running:
+            add_amounts(running, agent.running)
     gauges = {
         "connected": ("Whether the daemon is subscribed to a master", pool.context.connected),
         "suppressed": ("Whether offers are suppressed", pool.policy.suppressed),
@@ -69,6 +76,8 @@ def measure(backend: Backend) -> list[Metric]:
     return [
         offered,
         states,
+        calls,
+        labelled("task_allocation", "What our tasks use", "kind", to_quantities(running)),
         labelled("pool_hosts", "Hosts, by status", "status", hosts),
         labelled("cluster_capacity", "The active agents' resources", "kind", capacity),
         labelled("tasks", "Task records, by state", "state", {s.value: pool.tasks.by_state[s] for s in TaskState}),

@@ -53,14 +53,17 @@ class Queries(HostService):
         hostnames: Sequence[Name] = (),
         include_revocable: bool = False,
     ) -> QueriedHosts:
-        """The hosts that offer at least (or less than) each amount given, with their tasks and holds."""
+        """The hosts that have at least (or less than) each amount given available, with their tasks and holds.
+
+        What is free but not offered counts too, as resources without an allocation role.
+        """
         wanted = task_amounts(resource.quantities, include_revocable) if resource else {}
 
         def view(agent: Agent) -> QueriedHost | None:
-            offered = agent.offered.general
-            if any((offered.get(kind, 0) < amount) != cmp_less for kind, amount in wanted.items()):
+            offered, free = agent.offered.general, self._pool.ledger.unoffered(agent)
+            if any((offered.get(kind, 0) + free.get(kind, 0) < amount) != cmp_less for kind, amount in wanted.items()):
                 return None
-            return views.queried_host(agent, include_revocable)
+            return views.queried_host(agent, free, include_revocable)
 
         return QueriedHosts(await self._each(view, await self._agents(hostnames)))
 
@@ -127,12 +130,14 @@ class Queries(HostService):
                     lengths[state] += queue.length
                     add_amounts(demands[state], to_amounts(queue.resources))
             index = pool.cluster.index
+            all_available = _scalars(index.total.sums(index.first.array))
             return Ledger(
                 num_offers=len(pool.offers.hosts),
                 resources=sums,
                 max_available=_scalars(index.total.maxima(index.first.array)),
-                all_available=_scalars(index.total.sums(index.first.array)),
+                all_available=all_available,
                 shortage=to_quantities(pool.ledger.shortage()),
+                cluster_resources=all_available,
                 queue_lengths=lengths,
                 total_resources={state: to_quantities(amounts) for state, amounts in demands.items()},
                 agent_list_age=pool.ledger.list_age,
@@ -184,7 +189,7 @@ class Queries(HostService):
         return HostView(
             hostname=agent.hostname,
             agent_id=agent.id,
-            status=agent.status if agent.active else "gone",
+            status="gone" if not agent.active else "deactivated" if listing and listing.deactivated else agent.status,
             state=machine.state,
             enabled=machine.flags.enabled,
             pool=agent.pool,

@@ -9,7 +9,7 @@ from typing import Annotated, TypeVar
 from pydantic import BeforeValidator
 
 from offerd.hosts.backend import PAGE, Limit, Milliseconds
-from offerd.hosts.operation import operation
+from offerd.hosts.operation import operation, snake_case
 from offerd.hosts.queries import Queries
 from offerd.mesos.operator import same_machine
 from offerd.model.errors import InvalidRequest, MasterUnavailable
@@ -92,7 +92,7 @@ class Upkeep(Queries):
 
     @operation("GetTasksByHostState")
     async def get_tasks_by_host_state(
-        self, host_state: StateName, limit: Count = 0, timeout: Milliseconds = 0
+        self, host_state: Annotated[StateName, snake_case("host_state")], limit: Count = 0, timeout: Milliseconds = 0
     ) -> TaskIds:
         """Our live tasks on hosts in a state; if there are none, waits up to `timeout` milliseconds."""
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import Field
 
 from offerd.hosts.backend import HostService
-from offerd.hosts.operation import operation, stream
+from offerd.hosts.operation import operation, snake_case, stream
 from offerd.model.errors import InvalidRequest, LimitExceeded, NotFound, WatchCancelled, WatchOverflow
 from offerd.model.messages import Id, TaskStatus
 from offerd.model.replies import Empty, Event, HostEvent, HostState, HostSummary, WatchMessage
@@ -72,7 +72,7 @@ class Watches(HostService):
         return self._watch(topic, snapshot, after, start, message)
 
     @operation("CancelWatchEvent")
-    async def cancel_watch(self, watch_id: Name) -> Empty:
+    async def cancel_watch(self, watch_id: Annotated[Name, snake_case("watch_id")]) -> Empty:
         """End a watch. Its stream fails with WatchCancelled."""
         counts = self._pool.context.counts
         if watch_id not in self.backend.watches:

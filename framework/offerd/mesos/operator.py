@@ -126,10 +126,18 @@ class Operator:
         # The cluster has one schedule and no compare-and-swap, so at least our own edits take turns.
         async with self._editing_schedule:
             windows = await self.schedule()
-            if not any(same_machine(machine, listed) for window in windows for listed in window.machine_ids):
-                ours = Window(Unavailability(Nanoseconds(int(now * 1e9))), (machine,))
-                await self._call("UPDATE_MAINTENANCE_SCHEDULE", schedule=_Schedule((*windows, ours)))
-            await self._call("START_MAINTENANCE", machines=[machine])
+            if any(same_machine(machine, listed) for window in windows for listed in window.machine_ids):
+                await self._call("START_MAINTENANCE", machines=[machine])
+                return
+            ours = Window(Unavailability(Nanoseconds(int(now * 1e9))), (machine,))
+            await self._call("UPDATE_MAINTENANCE_SCHEDULE", schedule=_Schedule((*windows, ours)))
+            try:
+                await self._call("START_MAINTENANCE", machines=[machine])
+            except MasterUnavailable as error:
+                if "httpStatus" in error.details:  # refused; left there, our endless window would turn everyone away
+                    others = tuple(window for window in await self.schedule() if window != ours)
+                    await self._call("UPDATE_MAINTENANCE_SCHEDULE", schedule=_Schedule(others))
+                raise
 
     async def bring_up(self, machine: MachineId) -> None:
         async with self._editing_schedule:
@@ -175,7 +183,7 @@ def _listing(agent: _Agent) -> Listing:
         decode_bundle(bytes(agent.allocated_resources)),
         decode_bundle(bytes(agent.offered_resources)),
         decode_attributes(bytes(agent.agent_info.attributes)),
-        agent.active,
+        agent.active or agent.deactivated,  # a draining agent is listed as inactive, though it is still there
         agent.deactivated,
         agent.drain_info,
         agent.pid,

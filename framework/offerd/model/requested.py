@@ -32,7 +32,8 @@ def _completed(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _decode(entry: object) -> Resource:
     resource = msgspec.convert(_completed(entry) if isinstance(entry, Mapping) else entry, Resource)
-    if amount_of(resource) <= 0 or (resource.type == "SCALAR") != (resource.scalar is not None):
+    bodies = [kind for kind, body in (("SCALAR", resource.scalar), ("RANGES", resource.ranges)) if body]
+    if amount_of(resource) <= 0 or bodies != [resource.type]:
         raise ValueError(f"{resource.name!r} needs a positive scalar, or ranges of ports")
     if resource.name == "gpus" and amount_of(resource) % MILLI:
         raise ValueError("Mesos hands out whole GPUs only")

@@ -10,6 +10,7 @@ from offerd.model.filters import (
     FilterHint,
     HostFilter,
     HostHint,
+    Label,
     LabelList,
     ResourceConfig,
     ResourceConstraint,
@@ -125,7 +126,12 @@ def _inner_labels(labels: object) -> object:
     return labels["labels"] if isinstance(labels, dict) and isinstance(labels.get("labels"), list) else labels
 
 
-ReservationLabels = Annotated[LabelList, BeforeValidator(_inner_labels)]
+ReservationLabels = Annotated[
+    LabelList,
+    BeforeValidator(
+        _inner_labels, json_schema_input_type=list[Label] | dict[str, str] | dict[Literal["labels"], list[Label]]
+    ),
+]
 
 
 class OfferOperation(CamelModel):

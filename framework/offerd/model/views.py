@@ -34,6 +34,8 @@ class Status(View, frozen=True):
     agent_list_problem: str | None
     mailbox: int
     version: str
+    leader_url: str | None = None
+    """On a standby, where the leader is."""
 
 
 class TaskPage(View, frozen=True):
@@ -179,6 +181,8 @@ class Ledger(View, frozen=True):
     max_available: Quantities
     all_available: Quantities
     shortage: Quantities
+    cluster_resources: Quantities
+    """`all_available` again, under the name that goes with the two queue figures below."""
     queue_lengths: dict[str, int]
     total_resources: dict[str, Quantities]
     agent_list_age: float | None

@@ -2,7 +2,10 @@
 
 from collections import defaultdict, deque
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
+
+from msgspec.structs import replace
 
 from offerd.model.errors import HostAlreadyReserved, HostUnavailable, LimitExceeded, ReservationExists
 from offerd.model.filters import Demand
@@ -56,20 +59,23 @@ class Holds:
             raise HostAlreadyReserved(f"{agent.hostname} is reserved for {agent.reserved_for}")
         if not agent.active:
             raise HostUnavailable(f"{agent.hostname} is not connected to the master")
-        for task_id in task_ids:
-            if self.held.get(task_id) is not agent:
-                self.release(task_id)
-                self.held[task_id] = agent
-                agent.held_for += (task_id,)
-                self._hold_expiry.set(task_id, self._context.now + self._context.settings.offers.task_hold)
-                self._changed(agent)
+        new = [task_id for task_id in dict.fromkeys(task_ids) if self.held.get(task_id) is not agent]
+        self.release(*new)
+        for task_id in new:
+            self.held[task_id] = agent
+            self._hold_expiry.set(task_id, self._context.now + self._context.settings.offers.task_hold)
+        agent.held_for += tuple(new)
+        self._changed(agent)
 
     def release(self, *task_ids: str) -> None:
+        agents = {}
         for task_id in task_ids:
             if agent := self.held.pop(task_id, None):
-                agent.held_for = tuple(other for other in agent.held_for if other != task_id)
+                agents[agent.id] = agent
                 self._hold_expiry.cancel(task_id)
-                self._changed(agent)
+        for agent in agents.values():
+            agent.held_for = tuple(task_id for task_id in agent.held_for if task_id in self.held)
+            self._changed(agent)
 
     def _expire_holds(self, task_ids: list[str]) -> None:
         self.release(*task_ids)
@@ -83,16 +89,16 @@ class Holds:
         if existing := self._reserved.get(task_id):
             raise ReservationExists(f"{task_id} has reserved {existing.agent.hostname} already")
         sieve = self._matcher.capable(demand)
-        named = (self._cluster.find(name) for name, _ in demand.hints)
-        capable = [agent for agent in named if agent and sieve.rows[agent.hosts[0].row]]
+        named = {name: self._cluster.find(name) for name, _ in demand.hints}
+        capable = [agent for agent in named.values() if agent and sieve.rows[agent.hosts[0].row]]
         agent = next((agent for agent in capable if agent.status == "ready"), None)
         if agent is None:
             if capable and all(agent.reserved_for for agent in capable):
                 raise HostAlreadyReserved(f"{capable[0].hostname} is reserved for {capable[0].reserved_for}")
-            hosts = ", ".join(name for name, _ in demand.hints[:5])
-            raise HostUnavailable(
-                f"{hosts}: " + ("leased or held" if capable else f"cannot run {task_id}, even if empty")
+            reasons = (
+                f"{name} {_obstacle(agent, agent in capable, task_id)}" for name, agent in islice(named.items(), 5)
             )
+            raise HostUnavailable("; ".join(reasons))
         if not self._may_pin():
             raise LimitExceeded(f"{len(self._pinned)} hosts are pinned, which is all that offers.max_pinned allows")
         self._reserved[task_id] = _Reservation(agent, demand, owner, task)
@@ -123,17 +129,15 @@ class Holds:
 
     def collect(self, owner: str, wait: float, promise: Promise[list[CompletedReservation]]) -> None:
         """Hand over some of an owner's completed reservations, waiting for the first."""
-        if queue := self._completed.get(owner):
-            promise.set_result([queue.popleft() for _ in range(min(len(queue), COMPLETED_AT_ONCE))])
-        else:
-            self._completed.pop(owner, None)
-            collector_id = self._context.new_id()
-            self._collectors[collector_id] = owner, promise
-            self._collector_expiry.set(collector_id, self._context.now + wait)
+        collector_id = self._context.new_id()
+        self._collectors[collector_id] = owner, promise
+        self._collector_expiry.set(collector_id, self._context.now + wait)
+        self._hand_over(owner)
 
     def put_back(self, owner: str, completed: list[CompletedReservation]) -> None:
         """The collector was cancelled before it saw these."""
         self._completed[owner].extendleft(reversed(completed))
+        self._hand_over(owner)
 
     def shortage(self, agent: Agent) -> Amounts:
         """What a reserved host's task still lacks."""
@@ -147,11 +151,23 @@ class Holds:
     def _complete(self, task_id: str, offer: HostOffer | None) -> None:
         if reservation := self.cancel(task_id):
             completed = CompletedReservation(reservation.task, host_info(reservation.agent), offer)
-            for owner, promise in self._collectors.values():
-                if owner == reservation.owner and not promise.done():
-                    return promise.set_result([completed])
             self._completed[reservation.owner].append(completed)
-        return None
+            self._hand_over(reservation.owner)
+
+    def _hand_over(self, owner: str) -> None:
+        queue = self._completed[owner]
+        for collector_id, (collector, promise) in list(self._collectors.items()) if queue else ():
+            if queue and collector == owner and not promise.done():
+                del self._collectors[collector_id]
+                self._collector_expiry.cancel(collector_id)
+                promise.set_result([self._current(queue.popleft()) for _ in range(min(len(queue), COMPLETED_AT_ONCE))])
+        if not queue:
+            del self._completed[owner]
+
+    def _current(self, completed: CompletedReservation) -> CompletedReservation:
+        """Its lease may have ended, or gained offers, while it waited to be collected."""
+        lease = completed.host_offer and self._leases.live.get(completed.host_offer.id.value)
+        return replace(completed, host_offer=host_offer(lease) if lease else None)
 
     def _expire_reservations(self, task_ids: list[str]) -> None:
         for task_id in task_ids:
@@ -194,3 +210,11 @@ class Holds:
             self._offers.pin(agent, 1)
         for host in agent.hosts:
             self._cluster.update_status(host)
+
+
+def _obstacle(agent: Agent | None, is_capable: bool, task_id: str) -> str:
+    if agent is None:
+        return "is unknown"
+    if not (agent.active and agent.in_service):
+        return "is out of service"
+    return f"is {agent.status}" if is_capable else f"cannot run {task_id}, even if empty"

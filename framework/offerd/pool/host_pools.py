@@ -57,6 +57,8 @@ class HostPools:
             raise InvalidRequest(f"source: {agent.hostname} is in the pool {agent.pool!r}, not {source!r}")
         if destination not in self.names():
             raise InvalidRequest(f"pool: there is no host pool {destination!r}")
+        if agent.pool != DEFAULT_POOL:  # else a pool named by an attribute would go with its last host
+            self.create(agent.pool)
         self._move(agent.machine, destination)
         return agent.machine
 

@@ -97,6 +97,14 @@ class Ledger:
             amounts[PORTS] = max(0, ports - max(ours, agent.foreign.get(PORTS, 0)))
         return amounts
 
+    def unoffered(self, agent: Agent) -> Amounts:
+        """What is free for any task of ours, and not in the pool."""
+        free = {kind: free for kind, (_, _, free, _, _) in self.row(agent).items() if free}
+        if free and agent.listing and (total := agent.listing.total).aside:
+            in_pool = agent.offered.general
+            free = {kind: min(free[kind], total.general.get(kind, 0) - in_pool.get(kind, 0)) for kind in free}
+        return {kind: amount for kind, amount in free.items() if amount > 0}
+
     def host(self, agent: Agent) -> HostLedger:
         mark = agent.watermark.read(self._cluster.epoch)
         clamped = {kind: min(amount, agent.total.get(kind, amount)) for kind, amount in mark.items() if kind != PORTS}

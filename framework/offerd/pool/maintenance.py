@@ -41,7 +41,8 @@ class Maintenance:
         self._policy = policy
         self._feed = feed
         self._scheduled: set[Agent] = set()
-        self._down: set[str] = set()
+        self._down: dict[str, set[str]] = {}
+        """The addresses that the master has down, by hostname."""
         self._reviews = context.deadlines(self._review_all)
 
     # On request
@@ -65,7 +66,7 @@ class Maintenance:
         """Kills that were already asked for go ahead."""
         machine = self._cluster.resolve_machine(name)
         if machine.flags.drain and machine.flags.drain.machine:
-            self._down.discard(machine.hostname)
+            self._down.pop(machine.hostname, None)
         elif machine.imposed and not machine.flags.drain:
             raise Conflict(f"{machine.hostname} is kept out of service by {_CAUSES[machine.imposed.cause]}")
         self._set(machine, None, self._imposed(machine))
@@ -111,9 +112,15 @@ class Maintenance:
             if window != agent.window and agent.seen_at < asked_at:
                 agent.window = window
                 self.agent_changed(agent)
-        before, self._down = self._down, {machine.hostname for machine in down}
-        for hostname in before ^ self._down:
-            self.review(self._cluster.machine(hostname))
+        before, self._down = self._down, {}
+        for machine_id in down:
+            if machine_id.hostname:
+                self._down.setdefault(machine_id.hostname, set()).add(machine_id.ip)
+        for hostname in sorted(before.keys() | self._down.keys()):
+            machine = self._cluster.machine(hostname)
+            if hostname not in self._down and (drain := machine.flags.drain) and drain.machine:
+                self.set_down(drain.machine, False)  # somebody else has brought it up
+            self.review(machine)
 
     def answer_inverse_offers(self, offers: Iterable[InverseOffer]) -> None:
         """We will leave in time, so we accept."""
@@ -136,20 +143,23 @@ class Maintenance:
         self._set(machine, machine.flags.drain, self._imposed(machine))
         windows = [agent.window for agent in machine.agents if agent.window]
         times = [time for window in windows for time in (window.start.seconds - lead, window.end)]
-        if machine.state is HostState.DRAINING:
+        # A task that was out of touch can return to a host that has been called drained.
+        if machine.state in (HostState.DRAINING, HostState.DRAINED):
             tasks = machine.tasks
             times.append(evict_at := math.inf if machine.evict_at is None else machine.evict_at)
             if evict_at <= now:
                 evicted = [task.id for task in tasks if not task.owner_evicts and task.killed_by is None]
                 self._followups.condemn(evicted, DRAIN)
-            if not any(task.state in ACTIVE for task in tasks):
+            if machine.state is HostState.DRAINING and not any(task.state in ACTIVE for task in tasks):
                 self._finish(machine)
         if later := [time for time in times if time > now]:
             self._reviews.set(machine.hostname, min(later))
 
     def _imposed(self, machine: Machine) -> Drain | None:
         now, settings, old = self._context.now, self._context.settings.hosts, machine.imposed
-        if machine.hostname in self._down:
+        # To Mesos, the same name at another address is another machine.
+        addresses = {agent.listing.ip for agent in machine.agents if agent.active and agent.listing}
+        if machine.hostname in self._down and addresses <= self._down[machine.hostname]:
             return Drain(HostState.DOWN, "master")
         state = old.state if old and old.state is not HostState.DOWN else HostState.DRAINING
         for agent in machine.agents:

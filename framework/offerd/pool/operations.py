@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -29,14 +30,19 @@ from offerd.pool.assets import FINISHED, Assets, describe
 from offerd.pool.context import Context
 from offerd.pool.plan import Plan
 
+UNNAMED = "offerd.reservation"
+
 
 def labels_for(given: dict[str, str], resources: Sequence[Resource]) -> dict[str, str]:
-    """With no labels, a reservation is named after its amounts, so that the same request finds it again."""
+    """With no labels, a reservation is named after its amounts, ports and disks, so a retry finds it again."""
     carried = {reservation_name(labels): labels for resource in resources if (labels := reservation_labels(resource))}
     if len(carried) > 1 and not given:
         raise InvalidRequest("resources: they carry different reservation labels; make one operation for each")
-    digest = hashlib.sha256(msgspec.json.encode(Bundle.of(resources).total, order="sorted")).hexdigest()[:12]
-    return given or next(iter(carried.values()), {"offerd.reservation": digest})
+    places = [(resource.ranges, resource.disk and resource.disk.source) for resource in resources]
+    encode = partial(msgspec.json.encode, order="sorted")
+    parts = [encode(Bundle.of(resources).total), *sorted({encode(place) for place in places if any(place)})]
+    digest = hashlib.sha256(b"".join(parts)).hexdigest()[:12]
+    return given or next(iter(carried.values()), {UNNAMED: digest})
 
 
 class OperationPlanner:

@@ -45,7 +45,7 @@ def _fit_one(hosts: list[Host], count: int, fit: Fit, task_id: str, cap: int) ->
     by_score = defaultdict(list)
     for host in hosts:
         agent = host.agent
-        empty, capacity = _empty(host), agent.slot_count
+        empty, capacity = _empty(host), _capacity(host)
         if not count:
             zero_slot_tasks = sum(not task.slots for task in agent.tasks.values())
             if zero_slot_tasks >= cap:
@@ -58,33 +58,45 @@ def _fit_one(hosts: list[Host], count: int, fit: Fit, task_id: str, cap: int) ->
 
 
 def _fit_many(hosts: list[Host], count: int, mixed: bool, task_id: str) -> list[Host]:
-    unused = [host for host in hosts if count > 1 and _empty(host) == host.agent.slot_count - _disabled(host)]
+    unused = [host for host in hosts if count > 1 and _empty(host) == _capacity(host)]
     unused.sort(key=_tie_breaker(task_id))
     unused.sort(key=_empty, reverse=True)
-    for size, available in Counter(map(_empty, unused)).items():
-        if count % size == 0 and size * available >= count:
-            return [host for host in unused if _empty(host) == size][: count // size]
-    # Each total that the hosts so far can make, with the last host that it takes.
-    totals: dict[int, Host | None] = {0: None}
-    for host in unused if mixed else ():
-        for total in [total + _empty(host) for total in totals]:
-            if total <= count:
-                totals.setdefault(total, host)
-        if count in totals:
-            break
-    chosen = []
-    while last := totals.get(count):
-        chosen.append(last)
-        count -= _empty(last)
-    return chosen[::-1]
+    by_size: defaultdict[int, list[Host]] = defaultdict(list)
+    for host in unused:
+        by_size[_empty(host)].append(host)
+    for size, alike in by_size.items():
+        if count % size == 0 and size * len(alike) >= count:
+            return alike[: count // size]
+    return _mix(by_size, count) if mixed else []
+
+
+def _mix(by_size: dict[int, list[Host]], count: int) -> list[Host]:
+    """Hosts whose sizes add up to the count, with as few of the later sizes as will do."""
+    totals = [1]  # bit n of totals[i] says that the first i sizes can make n
+    for size, hosts in by_size.items():
+        reached, left, step = totals[-1], len(hosts), 1
+        while step := min(step, left):
+            reached |= reached << size * step
+            left, step = left - step, 2 * step
+        totals.append(reached)
+    if not totals.pop() >> count & 1:
+        return []
+    chosen: list[Host] = []
+    for size, hosts in reversed(by_size.items()):
+        reached = totals.pop()
+        taken = next(taken for taken in range(len(hosts) + 1) if reached >> count - taken * size & 1)
+        chosen, count = hosts[:taken] + chosen, count - taken * size
+    return chosen
 
 
 def _empty(host: Host) -> int:
     return host.usable.get("gpus", 0) // MILLI
 
 
-def _disabled(host: Host) -> int:
-    return len(host.agent.machine.flags.disabled_slots)
+def _capacity(host: Host) -> int:
+    """Flags outlast an agent, so they may name slots that this one lacks."""
+    count, disabled = host.agent.slot_count, host.agent.machine.flags.disabled_slots
+    return count - sum(slot < count for slot in disabled) if disabled else count
 
 
 def _tie_breaker(task_id: str) -> Callable[[Host], tuple[int, str]]:

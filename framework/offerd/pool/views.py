@@ -1,7 +1,10 @@
 """Agents, offers and leases as callers see them: copies, never live state."""
 
-from offerd.model.messages import AgentInfo, Allocation, Id, MesosAgent, MesosOffer, Resource
+from msgspec.structs import replace
+
+from offerd.model.messages import AgentInfo, Allocation, Id, Marker, MesosAgent, MesosOffer, Resource
 from offerd.model.replies import HostInfo, HostOffer, QueriedHost
+from offerd.model.requested import scalar
 from offerd.model.resources import (
     REVOCABLE_CPUS,
     Bundle,
@@ -13,6 +16,7 @@ from offerd.model.resources import (
     reservation_tag,
     volume_tag,
 )
+from offerd.model.units import Amounts, to_quantities
 from offerd.pool.agents import Agent, Lease
 
 
@@ -45,8 +49,12 @@ def host_info(agent: Agent) -> HostInfo:
     return HostInfo(agent.hostname, Id(agent.id), bundle.resources, agent.attributes)
 
 
-def queried_host(agent: Agent, revocable: bool) -> QueriedHost:
-    resources = visible(agent.offered, revocable, None)
+def queried_host(agent: Agent, free: Amounts, revocable: bool) -> QueriedHost:
+    unoffered = Bundle.of(
+        replace(scalar("cpus", amount), revocable=Marker()) if kind == REVOCABLE_CPUS else scalar(kind, amount)
+        for kind, amount in to_quantities(free).items()
+    )
+    resources = visible(agent.offered + unoffered if free else agent.offered, revocable, None)
     held, tasks = list(map(Id, agent.held_for)), list(map(Id, agent.tasks))
     return QueriedHost(agent.hostname, Id(agent.id), resources, agent.status, held, tasks)
 
@@ -69,7 +77,7 @@ def mesos_agent(listing: Listing) -> MesosAgent:
     port = listing.address.rpartition(":")[2]
     return MesosAgent(
         AgentInfo(Id(listing.agent_id), listing.hostname, int(port) if port.isdecimal() else 0, listing.attributes),
-        listing.active,
+        listing.active and not listing.deactivated,
         listing.deactivated,
         listing.version,
         listing.pid,
