@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError
 
 from offerd.api.settings import ApiSettings
 from offerd.console.settings import ConsoleSettings
+from offerd.jobs.settings import SchedulerSettings
 from offerd.mesos.settings import MesosSettings
 from offerd.model.errors import ConfigError
 from offerd.model.validation import Model, TextList, describe
@@ -27,7 +28,7 @@ class PluginSettings(Model):
     run: TextList = Field((), description="Coroutines to run in the daemon, each as `module:function`")
 
 
-class Config(PoolSettings):
+class Config(PoolSettings, SchedulerSettings):
     mesos: MesosSettings = Field(default_factory=MesosSettings)
     api: ApiSettings = Field(default_factory=ApiSettings)
     store: StoreSettings = Field(default_factory=StoreSettings)

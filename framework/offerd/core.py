@@ -11,6 +11,9 @@ from typing import Any
 from offerd.config import Config
 from offerd.hosts.backend import Backend
 from offerd.hosts.service import Hosts
+from offerd.jobs.scheduler import Scheduler
+from offerd.jobs.service import Jobs
+from offerd.jobs.table import JobTable
 from offerd.mesos.operator import Operator
 from offerd.mesos.session import Session
 from offerd.mesos.transport import Transport
@@ -67,6 +70,10 @@ class Core:
         self.journal = journal
         self.actor = PoolActor(pool, journal, clock)
         self.hosts = Hosts(Backend(self.actor, Operator(transport)))
+        users = {config.mesos.user, *config.tasks.allowed_users}
+        table = JobTable(config, config.hosts.gpu_brand_attribute, users, journal, clock, pool.context.rng)
+        self.scheduler = self.hosts.backend.services[Jobs] = Scheduler(table, self.hosts)
+        self.jobs = Jobs.of(self.hosts)
         self.failed = asyncio.Event()
         """One of the daemon's own tasks has died, so the process should end."""
         self._transport = transport
@@ -86,6 +93,7 @@ class Core:
         pool = Pool(config, config.mesos, clock(), rng or random.Random())
         await pool.restore(journal)
         core = cls(config, journal, pool, transport, clock)
+        await core.scheduler.restore()
         async with Tasks(core.failed) as tasks:
             tasks.start("store journal", journal.run())
             tasks.start("pool actor", core.actor.run())
@@ -101,6 +109,7 @@ class Core:
         session = Session(self.config.mesos, self._transport, context.framework_id, actor.deliver, context.rng)
         async with Tasks(self.failed) as tasks:
             tasks.start("mesos subscription", session.run())
+            tasks.start("job scheduler", self.scheduler.run())
             tasks.start("agent list poller", backend.follow_agents())
             tasks.start("agent load poller", backend.follow_loads())
             try:

@@ -19,6 +19,7 @@ from offerd.hosts.metrics import measure
 from offerd.hosts.operation import DEFAULT_OWNER
 from offerd.hosts.plugins import load_plugin, run_plugin
 from offerd.hosts.service import Hosts
+from offerd.jobs.metrics import measure as measure_jobs
 from offerd.mesos.transport import HttpTransport
 from offerd.model.errors import OfferdError
 from offerd.store.folder import StateFolder
@@ -33,6 +34,8 @@ async def running(config: Config, *, api: bool = True, dev_agents: int | None = 
     """Given `dev_agents`, the master is a simulated one with that many."""
     plugins = {name: load_plugin(name) for name in config.plugins.run}
     folder = StateFolder(config.store.state)
+    if config.jobs.secrets is None:
+        config = config.model_copy(update={"jobs": config.jobs.model_copy(update={"secrets": folder.path / "secrets"})})
     async with AsyncExitStack() as stack:
         stack.enter_context(folder.claimed("serve" if dev_agents is None else "dev"))
         if dev_agents is not None:
@@ -100,7 +103,8 @@ async def _simulate(stack: AsyncExitStack, config: Config, folder: StateFolder, 
 async def _serve_api(stack: AsyncExitStack, core: Core, folder: StateFolder) -> None:
     settings = core.config.api
     token = settings.token.get_secret_value() if settings.token else folder.token()
-    app = make_app(core.hosts, [], token, [partial(core.actor.ask, measure, core.hosts.backend)])
+    measures = [partial(core.actor.ask, measure, core.hosts.backend), partial(measure_jobs, core.scheduler)]
+    app = make_app(core.hosts, [core.jobs], token, measures)
     await stack.enter_async_context(console(app, core.hosts, core.config.console))
     url = await stack.enter_async_context(listening(app, settings.listen))
     folder.announce(url)

@@ -4,6 +4,7 @@ from offerd.api.client import connect
 from offerd.daemon import embed
 from offerd.hosts.handles import Lease, Task
 from offerd.hosts.service import Hosts
+from offerd.jobs.service import Jobs
 from offerd.model import errors
 from offerd.model.errors import OfferdError
 from offerd.model.filters import Constraint, HostFilter, Ranker, ResourceConfig
@@ -18,6 +19,7 @@ __all__ = [
     "HostFilter",
     "HostState",
     "Hosts",
+    "Jobs",
     "LaunchableTask",
     "Lease",
     "OfferOperation",

@@ -83,7 +83,7 @@ def make_app(hosts: Hosts, others: Sequence[Service[Any]], token: str, measures:
     for service in services:
         for operation in service.operations():
             # aiohttp's own pattern for a parameter leaves out braces, which ids may hold.
-            path = operation.path.replace("}", ":[^/]+}")
+            path = operation.path.replace("}", ":[^/]+}").replace("{path:[^/]+}", "{path:.+}")
             app.router.add_route(operation.method, path, partial(_serve, service, operation, latency))
     return app
 

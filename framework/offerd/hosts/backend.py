@@ -34,6 +34,8 @@ class Backend:
     def __init__(self, actor: PoolActor, operator: Operator) -> None:
         self.actor = actor
         self.operator = operator
+        self.services: dict[type, Any] = {}
+        """The backends of the services that are built on this one."""
         self.watches: set[str] = set()
         self.torn_down = asyncio.Event()
         self.calls: Counter[tuple[str, str]] = Counter()

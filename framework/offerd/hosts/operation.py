@@ -32,6 +32,8 @@ class Operation:
     errors: Variants = field(default_factory=dict)
     """Which field of an RPC's `error` an exception goes in; the first that fits."""
     streams: bool = False
+    fields: type[Model] | None = None
+    """A model whose fields are request fields too; the method takes them as keywords."""
 
     @property
     def name(self) -> str:
@@ -43,7 +45,8 @@ class Operation:
 
     @cached_property
     def parameters(self) -> list[str]:
-        return list(inspect.signature(self.function).parameters)[1:]
+        parameters = list(inspect.signature(self.function).parameters.values())[1:]
+        return [parameter.name for parameter in parameters if parameter.kind is not parameter.VAR_KEYWORD]
 
     @cached_property
     def request(self) -> type[BaseModel]:
@@ -53,7 +56,7 @@ class Operation:
             for name, parameter in inspect.signature(self.function).parameters.items()
             if name in self.parameters
         }
-        base = CamelModel if self.path.startswith(RPC_PREFIX) else Model
+        base = self.fields or (CamelModel if self.path.startswith(RPC_PREFIX) else Model)
         return create_model(self.name.title().replace("_", "") + "Request", __base__=base, **fields)
 
     @cached_property
@@ -125,11 +128,12 @@ class Service(Generic[B]):
         return cast(AsyncGenerator[list[Any], None], operation.function(self, **request.__dict__))
 
 
-def operation(route: str, errors: Variants | None = None) -> Callable[[F], F]:
+def operation(route: str, errors: Variants | None = None, fields: type[Model] | None = None) -> Callable[[F], F]:
     """`route` is `METHOD /path/{parameter}`, or an RPC's name."""
 
     def decorate(function: F) -> F:
         spec = _describe(function, route, errors)
+        spec.fields = fields
 
         @wraps(function)
         async def method(service: Service[Any], /, *args: Any, **kwargs: Any) -> Any:

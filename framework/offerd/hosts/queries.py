@@ -20,13 +20,13 @@ from offerd.model.replies import (
     QueriedHosts,
 )
 from offerd.model.requests import Queue, QueueState
-from offerd.model.resources import PORTS, REVOCABLE_CPUS, task_amounts
+from offerd.model.resources import PORTS, REVOCABLE_CPUS, attribute_text, task_amounts
 from offerd.model.tasks import ACTIVE
 from offerd.model.units import MILLI, Amounts, Quantities, add_amounts, to_amounts, to_quantities
 from offerd.model.validation import Count, Name
 from offerd.model.views import Balance, HostPage, HostView, Ledger
 from offerd.pool import views
-from offerd.pool.agents import Agent, Machine, attribute_text
+from offerd.pool.agents import Agent, Machine
 
 CAPACITY_KINDS = {"cpu": "cpus", "memory": "mem", "disk": "disk", "gpu": "gpus"}
 

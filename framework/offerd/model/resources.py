@@ -62,6 +62,16 @@ def is_general(resource: Resource) -> bool:
     return resource.disk is None and not (resource.reservations and reservation_labels(resource))
 
 
+def attribute_text(attribute: Attribute) -> str:
+    if attribute.scalar:
+        return f"{attribute.scalar.value:.15g}"
+    if attribute.set:
+        return ",".join(attribute.set.item)
+    if attribute.ranges:
+        return ",".join(f"{span.begin}-{span.end}" for span in attribute.ranges.range)
+    return attribute.text.value if attribute.text else ""
+
+
 @dataclass(slots=True, frozen=True)
 class Bundle:
     """Resources with their sums. Equal bundles are shared, so nothing in one may be changed."""

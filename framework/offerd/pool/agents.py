@@ -9,7 +9,7 @@ import msgspec
 from offerd.model.filters import EXCLUSIVE_ATTRIBUTES
 from offerd.model.messages import Attribute, MachineId, Unavailability
 from offerd.model.replies import HostState
-from offerd.model.resources import EMPTY, Bundle, Listing, Offer, Tag
+from offerd.model.resources import EMPTY, Bundle, Listing, Offer, Tag, attribute_text
 from offerd.model.tasks import ACTIVE, TaskRecord
 from offerd.model.units import MILLI, Amounts, add_amounts
 from offerd.pool.index import LabelKey
@@ -186,13 +186,3 @@ class Lease:
     revocable: bool = False
     rescinded: str | None = None
     """An offer that the master took back during the lease."""
-
-
-def attribute_text(attribute: Attribute) -> str:
-    if attribute.scalar:
-        return f"{attribute.scalar.value:.15g}"
-    if attribute.set:
-        return ",".join(attribute.set.item)
-    if attribute.ranges:
-        return ",".join(f"{span.begin}-{span.end}" for span in attribute.ranges.range)
-    return attribute.text.value if attribute.text else ""

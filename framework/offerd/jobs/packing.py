@@ -1,0 +1,194 @@
+"""Packs tasks onto leased hosts. A round fills each host with all that it can, since a launch spends the offer."""
+
+import heapq
+from bisect import bisect_left, insort
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import chain
+from typing import Any, NamedTuple
+
+from offerd.hosts.service import Hosts
+from offerd.jobs.job import Job, Unit
+from offerd.jobs.shapes import Hints, Shape
+from offerd.model.filters import HostFilter
+from offerd.model.replies import HostOffer
+from offerd.model.requests import LeaseRef
+from offerd.model.resources import PORTS, REVOCABLE_CPUS, Bundle, attribute_text
+from offerd.model.units import Amounts, add_amounts
+
+MAX_LEASED_AT_ONCE = 256
+
+
+class Seat(NamedTuple):
+    """One task's place."""
+
+    unit: Unit
+    member: int = 0
+    gpus: int = 0
+    """Set where the job's `total_gpus` decides it."""
+
+
+@dataclass(slots=True, eq=False)
+class Bin:
+    offer: HostOffer
+    free: Amounts
+    seats: list[Seat] = field(default_factory=list)
+    new_volume: bool = False
+
+    @classmethod
+    def of(cls, offer: HostOffer) -> "Bin":
+        return cls(offer, dict(Bundle.of(offer.resources).total))
+
+    @property
+    def agent_id(self) -> str:
+        return self.offer.agent_id.value
+
+    def attribute(self, name: str) -> str:
+        if name == "hostname":
+            return self.offer.hostname
+        return next((attribute_text(found) for found in self.offer.attributes if found.name == name), "")
+
+    def ports(self) -> Iterator[int]:
+        spans = (
+            span
+            for resource in self.offer.resources
+            if resource.name == PORTS and resource.ranges
+            for span in resource.ranges.range
+        )
+        return chain.from_iterable(range(span.begin, span.end + 1) for span in spans)
+
+    def room(self, job: Job) -> int:
+        """For how many more of the job's tasks."""
+        count = job.shape.fits(self.free)
+        if count and (most := job.spec.max_per_host):
+            count = min(count, most - job.by_agent[self.agent_id] - sum(seat.unit.job is job for seat in self.seats))
+        return max(0, count)
+
+    def seat(self, seats: list[Seat]) -> None:
+        self.seats += seats
+        add_amounts(self.free, seats[0].unit.job.shape.needs, -len(seats))
+
+
+def _free_cpus(bin: Bin) -> int:
+    return bin.free.get("cpus") or bin.free.get(REVOCABLE_CPUS, 0)
+
+
+class Packer:
+    """One round's leases. Whoever makes one must launch on `bins`, or release them."""
+
+    def __init__(self, hosts: Hosts) -> None:
+        self._hosts = hosts
+        self.bins: list[Bin] = []
+        """Those with seats."""
+        self.counts: dict[str, int] = {}
+        """The tally of the last match."""
+        self._open: defaultdict[object, list[Bin]] = defaultdict(list)  # by company, the fullest first
+        self._spare: defaultdict[object, deque[Bin]] = defaultdict(deque)  # leased ahead of need, by shape
+
+    async def pack(self, job: Job, units: list[Unit], expected: int, hints: Hints) -> int:
+        """Seat as many of the units as fit, best fit first. `expected` tasks of this shape are waiting in all."""
+        company, seated, each = (job.shape.company, hints), 0, 0
+        spare = self._spare[job.shape, hints]
+        while seated < len(units):
+            bin = self._take_open(company, job)
+            if bin is None:
+                if not spare:
+                    wanted = min(-(-(expected - seated) // (each or 8)), MAX_LEASED_AT_ONCE)
+                    spare += await self.lease(job.shape, max(wanted, 1), hints)
+                if not spare:
+                    break
+                bin = spare.popleft()
+            if count := min(bin.room(job), len(units) - seated):
+                self.seat(bin, [Seat(unit) for unit in units[seated : seated + count]])
+                seated, each = seated + count, count
+                insort(self._open[company], bin, key=_free_cpus)
+            else:  # a task that we have not yet seen the end of still counts against `max_per_host`
+                await self.release([bin])
+                break
+        return seated
+
+    async def pack_across(self, job: Job, units: list[Unit], hints: Hints) -> int:
+        """Seat a gang whole or not at all; or instances one by one, each where its attribute's value is rarest."""
+        spec, company = job.spec, (job.shape.company, hints)
+        seats = [Seat(unit, member) for unit in units for member in range(job.unit_size)]
+        # A random sample of hosts has most of an attribute's values, without leasing the cluster.
+        count, ranker = (
+            (max(len(seats), MAX_LEASED_AT_ONCE), "RANDOM") if spec.spread else (len(seats), "LEAST_AVAILABLE_FIRST")
+        )
+        fresh = await self.lease(job.shape, count, hints, ranker=ranker)
+        room = {bin: count for bin in (*self._open[company], *fresh) if (count := bin.room(job))}
+        if spec.is_gang and sum(room.values()) < len(seats):
+            seats = []
+        groups: defaultdict[str, deque[Bin]] = defaultdict(deque)
+        for bin in room:
+            groups[bin.attribute(spec.spread) if spec.spread else ""].append(bin)
+        used = Counter(job.by_spread)
+        heap = [(used[value], value) for value in groups]
+        heapq.heapify(heap)
+        seated = 0
+        while heap and seated < len(seats):
+            count, value = heapq.heappop(heap)
+            bin = groups[value][0]
+            self.seat(bin, [seats[seated]])
+            seated, room[bin] = seated + 1, room[bin] - 1
+            if not room[bin]:
+                groups[value].popleft()
+            if groups[value]:
+                heapq.heappush(heap, (count + 1, value))
+        self._open[company] = sorted([*self._open[company], *(bin for bin in fresh if bin.seats)], key=_free_cpus)
+        await self.release([bin for bin in fresh if not bin.seats])
+        return seated // job.unit_size
+
+    async def pack_gpus(self, unit: Unit, hints: Hints) -> int:
+        """Seat a gang with one member on each of the hosts that have its GPUs between them."""
+        job = unit.job
+        await self.release_spare()
+        reply = await self._hosts.acquire_slots(
+            job.spec.total_gpus, "best", False, job.name, job.shape.filter(0, hints), 0
+        )
+        self.counts = reply.filter_result_counts
+        for member, lease in enumerate(reply.leases):
+            self.seat(Bin.of(lease.host_offer), [Seat(unit, member, lease.slots)])
+        return int(bool(reply.leases))
+
+    async def lease(self, shape: Shape, count: int, hints: Hints = (), **options: Any) -> list[Bin]:
+        """Hosts that were leased ahead of need must not make a later job wait."""
+        filter = _plain_filter(shape, count) if not hints and not options else shape.filter(count, hints, **options)
+        reply = await self._hosts.acquire_host_offers(filter, 0)
+        if len(reply.host_offers) < count and await self.release_spare():
+            await self.release([Bin(offer, {}) for offer in reply.host_offers])
+            reply = await self._hosts.acquire_host_offers(filter, 0)
+        self.counts = reply.filter_result_counts
+        return list(map(Bin.of, reply.host_offers))
+
+    def seat(self, bin: Bin, seats: list[Seat]) -> None:
+        if not bin.seats:
+            self.bins.append(bin)
+        bin.seat(seats)
+
+    async def release_spare(self) -> bool:
+        bins = [bin for spare in self._spare.values() for bin in spare]
+        for spare in self._spare.values():
+            spare.clear()
+        await self.release(bins)
+        return bool(bins)
+
+    async def release(self, bins: list[Bin]) -> None:
+        if bins:
+            await self._hosts.release_host_offers([LeaseRef(id=bin.offer.id.value) for bin in bins])
+
+    def _take_open(self, company: object, job: Job) -> Bin | None:
+        bins, needs = self._open[company], job.shape.needs
+        for place in range(
+            bisect_left(bins, needs.get("cpus") or needs.get(REVOCABLE_CPUS, 0), key=_free_cpus), len(bins)
+        ):
+            if bins[place].room(job):
+                return bins.pop(place)
+        return None
+
+
+@lru_cache(maxsize=4096)
+def _plain_filter(shape: Shape, count: int) -> HostFilter:
+    return shape.filter(count)

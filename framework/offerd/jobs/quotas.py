@@ -1,0 +1,209 @@
+"""Which quotas there are, what each job is charged, and whether a quota admits more."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from offerd.jobs.entitlement import Quota, entitle
+from offerd.jobs.job import Job, Phase
+from offerd.jobs.settings import QuotaSpec
+from offerd.jobs.spec import JobSpec
+from offerd.model.errors import InvalidRequest
+from offerd.model.resources import REVOCABLE_CPUS
+from offerd.model.units import MILLI, Amounts, add_amounts
+
+ROOT, DEFAULT = "/", "/default"
+UNLIMITED = 2**62
+ENTITLEMENT = "entitlement"
+
+
+class Bound(NamedTuple):
+    quota: Quota
+    name: str
+    allowed: Amounts
+    used: Amounts
+
+
+class Admission(NamedTuple):
+    units: int
+    bound: Bound | None = None
+    kind: str = ""
+    """The tightest bound, and the resource in which it is tight."""
+
+
+class _Charge(NamedTuple):
+    quota: Quota
+    accounts: dict[str, Amounts]
+
+
+def build_tree(specs: Mapping[str, QuotaSpec]) -> dict[str, Quota]:
+    """Jobs that name no quota go to /default, which exists whether or not it is defined."""
+    tree = {ROOT: Quota(ROOT, QuotaSpec())}
+    for path, spec in sorted(({DEFAULT: QuotaSpec()} | dict(specs)).items()):
+        parent = path.rpartition("/")[0] or ROOT
+        if path == ROOT or parent == DEFAULT:
+            raise InvalidRequest(f"quota {path}: the root cannot be edited, and {DEFAULT} has no children")
+        if parent not in tree:
+            raise InvalidRequest(f"quota {path}: its parent {parent} does not exist")
+        tree[path] = Quota(path, spec, tree[parent])
+    return tree
+
+
+def validate(tree: Mapping[str, Quota]) -> None:
+    """The top level is not held to the cluster's capacity, since that comes and goes."""
+    for parent in tree.values():
+        reserved: Amounts = {}
+        for quota in parent.children if parent.parent else ():
+            for kind, amount in quota.limit.items():
+                if amount > parent.limit.get(kind, amount):
+                    raise InvalidRequest(f"quota {quota.path}: limit.{kind} is above that of {parent.path}")
+            if quota.spec.static and not parent.spec.static:
+                raise InvalidRequest(f"quota {quota.path}: it can be static only if {parent.path} is")
+            for kind, amount in add_amounts(reserved, quota.reservation).items():
+                if amount > (allowed := parent.reservation.get(kind, 0)):
+                    raise InvalidRequest(
+                        f"quota {quota.path}: reservation.{kind}: the children of {parent.path} would reserve"
+                        f" {amount / MILLI:g}, and it reserves {allowed / MILLI:g}"
+                    )
+
+
+class Quotas:
+    def __init__(self, preempting: bool) -> None:
+        self.specs: dict[str, QuotaSpec] = {}
+        self.tree = build_tree({})
+        self.capacity: Amounts = {}
+        self.preempting = preempting
+        self.changed = False
+        """Since entitlements were last worked out."""
+        self._charges: dict[Job, _Charge] = {}
+
+    @property
+    def root(self) -> Quota:
+        return self.tree[ROOT]
+
+    def define(self, specs: Mapping[str, QuotaSpec]) -> None:
+        tree = build_tree(specs)
+        validate(tree)
+        self.specs, self.tree, self.changed = dict(specs), tree, True
+        charges, self._charges = self._charges, {}
+        for job, charge in charges.items():
+            self._apply(job, charge._replace(quota=self.leaf(job.spec)))
+
+    def leaf(self, spec: JobSpec) -> Quota:
+        """A job that was submitted before its quota, or any quota, was defined counts under /default."""
+        quota = self.tree.get(spec.quota or DEFAULT)
+        return quota if quota and not quota.children else self.tree[DEFAULT]
+
+    def check(self, spec: JobSpec) -> None:
+        if self.specs and spec.quota and self.leaf(spec).path != spec.quota:
+            leaves = ", ".join([path for path, quota in self.tree.items() if not quota.children][:10])
+            problem = "has children, and only leaves hold jobs" if spec.quota in self.tree else "does not exist"
+            raise InvalidRequest(f"quota: {spec.quota} {problem}; there are {leaves}")
+
+    def charge(self, job: Job, waiting: int) -> None:
+        """Bring the job's demand, of `waiting` units, and its allocation up to date."""
+        spec, each = job.spec, job.unit_amounts
+        held = add_amounts(dict(job.usage), each, job.phases[Phase.LAUNCHING])
+        demand = add_amounts({}, each, waiting)
+        accounts = (
+            {"slack_demand": demand, "slack_allocation": held}
+            if spec.revocable
+            else {"demand": demand, "allocation": held}
+        )
+        classes = {
+            "non_preemptible": not spec.is_preemptible,
+            "controllers": spec.controller,
+            "services": spec.is_service,
+        }
+        accounts |= {name: held for name, applies in classes.items() if applies and not spec.revocable}
+        self._apply(job, _Charge(self.leaf(spec), accounts) if held or demand else None)
+
+    def refresh(self) -> None:
+        entitle(self.root, self.capacity)
+        self.changed = False
+
+    def admit(self, job: Job, *, borrowing: bool, set_aside: Amounts | None = None) -> Admission:
+        """How many more of the job's units its quota allows.
+
+        Tasks come whole, so entitlements alone could leave room unused that no quota's task fits.
+        Borrowing allows that room, within the limits.
+        """
+        admission = Admission(UNLIMITED)
+        for bound in self._bounds(job.spec, borrowing) if self.specs else ():
+            for kind, amount in job.unit_amounts.items():
+                room = bound.allowed.get(kind, math.inf) - bound.used.get(kind, 0) - (set_aside or {}).get(kind, 0)
+                if room < math.inf and (units := max(0, int(room) // amount)) < admission.units:
+                    admission = Admission(units, bound, kind)
+        return admission
+
+    def could_admit(self, job: Job) -> bool:
+        """Whether it would be admitted once its quota's batch tasks have ended."""
+        lasting = self.leaf(job.spec).usage.services
+        return all(
+            amount + lasting.get(kind, 0) <= bound.allowed.get(kind, math.inf)
+            for bound in (self._bounds(job.spec, borrowing=False) if self.specs else ())
+            for kind, amount in job.unit_amounts.items()
+        )
+
+    def _bounds(self, spec: JobSpec, borrowing: bool) -> Iterator[Bound]:
+        leaf = self.leaf(spec)
+        usage = leaf.usage
+        if not spec.revocable and not spec.is_preemptible and self.preempting:
+            yield Bound(
+                leaf,
+                "reservation, which bounds work that cannot be preempted,",
+                self._guaranteed(leaf),
+                usage.non_preemptible,
+            )
+        if not spec.revocable and spec.controller and leaf.spec.controller_percent is not None:
+            yield Bound(
+                leaf, "limit for controllers", leaf.part_of_reservation(leaf.spec.controller_percent), usage.controllers
+            )
+        if spec.revocable:
+            yield Bound(leaf, "limit for revocable jobs", leaf.slack_limit, usage.slack_allocation)
+        for quota in leaf.lineage():
+            yield Bound(quota, "limit", quota.limit, _held(quota))
+            if kept := self._kept_by_static_children(quota, leaf):
+                allowed = quota.limit if quota.parent else self.capacity
+                yield Bound(quota, "capacity, less static reservations,", allowed, add_amounts(_held(quota), kept))
+        if not borrowing or not leaf.spec.share:
+            allowed, used = (
+                (leaf.slack, usage.slack_allocation) if spec.revocable else (leaf.ordinary, usage.allocation)
+            )
+            yield Bound(leaf, ENTITLEMENT, allowed, used)
+
+    def _guaranteed(self, leaf: Quota) -> Amounts:
+        """A reservation bounds the resources that it names. An undefined /default has what nobody has reserved."""
+        if leaf.path in self.specs:
+            return leaf.reservation or dict.fromkeys(self.capacity, 0)
+        unreserved = dict(self.capacity)
+        for quota in self.root.children:
+            add_amounts(unreserved, quota.reservation, -1)
+        return {kind: max(0, unreserved.get(kind, 0)) for kind in self.capacity if kind != REVOCABLE_CPUS}
+
+    @staticmethod
+    def _kept_by_static_children(quota: Quota, leaf: Quota) -> Amounts:
+        kept: Amounts = {}
+        for child in quota.children:
+            if child.spec.static and child not in leaf.lineage():
+                held = _held(child)
+                add_amounts(
+                    kept, {kind: max(0, amount - held.get(kind, 0)) for kind, amount in child.reservation.items()}
+                )
+        return kept
+
+    def _apply(self, job: Job, new: _Charge | None) -> None:
+        old = self._charges.pop(job, None)
+        if new:
+            self._charges[job] = new
+        if old == new:
+            return
+        self.changed = True
+        for charge, sign in ((old, -1), (new, 1)):
+            for quota in charge.quota.lineage() if charge else ():
+                for name, amounts in charge.accounts.items() if charge else ():
+                    add_amounts(getattr(quota.usage, name), amounts, sign)
+
+
+def _held(quota: Quota) -> Amounts:
+    return add_amounts(dict(quota.usage.allocation), quota.usage.slack_allocation)

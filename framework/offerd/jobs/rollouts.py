@@ -1,0 +1,73 @@
+"""Replaces a service's instances, for an update or a drain, within its disruption budget."""
+
+import math
+from collections.abc import Container
+from dataclasses import dataclass, field
+
+from offerd.jobs.attempts import UPDATED, VERSION_LABEL, ending, has_failed, is_serving
+from offerd.jobs.job import Job, Unit
+from offerd.model.tasks import ACTIVE, DRAIN, TaskRecord
+
+
+@dataclass
+class Step:
+    evictions: list[tuple[Unit, TaskRecord, str]] = field(default_factory=list)
+    failure: str | None = None
+    """Why the update under way has failed."""
+    settled: bool = True
+    """Every instance is healthy, at the wanted version, on a host in service."""
+    wake_at: float = math.inf
+
+
+def next_step(job: Job, draining: Container[str], now: float, paused: bool) -> Step:
+    """While scheduling is paused nothing could replace an instance, so none is taken down."""
+    spec, step = job.spec, Step()
+    available, leaving = 0, []
+    for unit in job.units[: spec.instances]:
+        task = unit.current[0] if unit.attempts else None
+        is_new = task is not None and task.labels.get(VERSION_LABEL) == spec.version
+        proven_at = task.changed_at + spec.update.min_healthy if task and is_serving(task) else math.inf
+        reason = None
+        if task and task.state in ACTIVE and task.killed_by is None:
+            reason = DRAIN if task.hostname in draining else None if is_new else UPDATED
+        if task and reason:
+            leaving.append((unit, task, reason))
+        # One that is about to go is counted for as long as it serves, however young it is.
+        available += proven_at <= now or (reason is not None and proven_at < math.inf)
+        if reason or proven_at > now:
+            step.settled = False
+        if proven_at > now:
+            step.wake_at = min(step.wake_at, proven_at)
+        if job.record.last_good is not None and not paused and not step.failure:
+            waiting = proven_at == math.inf and reason is None
+            step.failure = _failure(unit, waiting, now, step)
+    if paused or step.failure:
+        return step
+    spare = available - (spec.instances - spec.max_unavailable)
+    for unit, task, reason in sorted(leaving, key=lambda entry: entry[2] != DRAIN):
+        if not is_serving(task):
+            step.evictions.append((unit, task, reason))
+        elif spare > 0:
+            step.evictions.append((unit, task, reason))
+            spare -= 1
+    return step
+
+
+def _failure(unit: Unit, waiting: bool, now: float, step: Step) -> str | None:
+    spec, began = unit.job.spec, unit.job.record.updated_at
+    since = began
+    for task in unit.tasks():
+        is_new = task.labels.get(VERSION_LABEL) == spec.version
+        if (
+            is_new
+            and task.launched_at >= began
+            and task.done
+            and (has_failed(task) or (task.succeeded and not task.killed_by))
+        ):
+            return f"instance {unit.index} ended: {ending(task)}"
+        since = max(since, task.changed_at)
+    if waiting:
+        if now >= since + spec.update.timeout:
+            return f"instance {unit.index} was not healthy within {spec.update.timeout:g} s"
+        step.wake_at = min(step.wake_at, since + spec.update.timeout)
+    return None

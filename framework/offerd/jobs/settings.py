@@ -1,0 +1,78 @@
+"""The `[jobs]`, `[preemption]` and `[quotas]` settings."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from offerd.model.units import Duration, Quantities, Timeout
+from offerd.model.validation import Model
+
+DAY = 86400
+MAX_QUOTA_DEPTH = 16
+Percent = Annotated[float, Field(ge=0, le=100)]
+
+
+def _quota_path(path: str) -> str:
+    parts = [part for part in path.strip().split("/") if part]
+    if len(parts) > MAX_QUOTA_DEPTH or not all(
+        re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", part) for part in parts
+    ):
+        raise ValueError(f"{path!r} is not a quota's path; write it like /ml/research, at most {MAX_QUOTA_DEPTH} deep")
+    return "/" + "/".join(parts)
+
+
+QuotaPath = Annotated[str, AfterValidator(_quota_path)]
+
+
+class QuotaSpec(Model):
+    reservation: Quantities = Field(default_factory=dict, description="What it gets whenever it wants it")
+    limit: Quantities = Field(
+        default_factory=dict, description="The most it may use; for a resource left out, the parent's"
+    )
+    share: float = Field(1, ge=0, le=1e9, description="Its weight when spare capacity is divided")
+    static: bool = Field(False, description="Its reservation is never lent to others")
+    slack_percent: Percent = Field(
+        20, description="The part of its reservation, cpus aside, that revocable jobs may use"
+    )
+    controller_percent: Percent | None = Field(None, description="The part of its reservation that controllers may use")
+
+    @model_validator(mode="after")
+    def _reserves_within_its_limit(self) -> Self:
+        for kind, amount in self.reservation.items():
+            if amount > self.limit.get(kind, amount):
+                raise ValueError(f"reservation.{kind} is {amount:g}, above the limit of {self.limit[kind]:g}")
+        return self
+
+
+class JobSettings(Model):
+    retention: Timeout = Field(7 * DAY, description="How long a finished job and its tasks are remembered")
+    max_finished: int = Field(10_000, ge=0, description="The most finished jobs to remember")
+    max_instances: int = Field(1_000_000, ge=1, description="The most instances that unfinished jobs may have in all")
+    first_backoff: Duration = Field(1, gt=0, description="The wait after a first failure; it doubles each time")
+    longest_backoff: Duration = Field(300, gt=0, description="The longest wait before a retry")
+    unreachable_after: Timeout = Field(300, description="How long a task may be unreachable before it is replaced")
+    brake: float = Field(
+        0.3,
+        ge=0,
+        le=1,
+        description="Replace nothing while more than this share of hosts, and 3 or more, is unreachable",
+    )
+    reserve_after: Timeout = Field(
+        30, description="How long smaller jobs may overtake a job before room is held for it"
+    )
+    secrets: Path | None = Field(
+        None, description="The folder of secret files; by default `secrets` in the state folder"
+    )
+
+
+class PreemptionSettings(Model):
+    enabled: bool = Field(True, description="Whether a quota above its entitlement gives back to one that waits")
+    after: Duration = Field(30, description="How long a quota may stay above its entitlement first")
+
+
+class SchedulerSettings(Model):
+    jobs: JobSettings = Field(default_factory=JobSettings)
+    preemption: PreemptionSettings = Field(default_factory=PreemptionSettings)
+    quotas: dict[QuotaPath, QuotaSpec] = Field(default_factory=dict)

@@ -1,0 +1,221 @@
+"""A job as its user describes it, in a file or a request."""
+
+import hashlib
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from offerd.jobs.settings import QuotaPath
+from offerd.model.filters import Textual
+from offerd.model.launches import Port, ProcessText, VariableName
+from offerd.model.units import Duration, Quantities, Size
+from offerd.model.validation import Model, Name
+
+MAX_INSTANCES, MAX_GANG, MAX_VALUES = 100_000, 10_000, 500
+DEFAULT_RESOURCES = {"cpus": 1.0, "mem": 128.0}
+# Any scalar's name is allowed, so a slip would make a job that waits for ever.
+_SLIPS = {
+    "cpu": "cpus",
+    "cores": "cpus",
+    "gpu": "gpus",
+    "memory": "mem",
+    "ram": "mem",
+    "disks": "disk",
+    "storage": "disk",
+}
+# These can change without restarting a service's instances.
+_LIVE_FIELDS = {"name", "instances", "priority", "quota", "preemptible", "retries", "max_unavailable", "update"}
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def _resources(given: object) -> object:
+    if not isinstance(given, Mapping):
+        return given
+    resources: dict[str, object] = dict(DEFAULT_RESOURCES)
+    for name, amount in given.items():
+        lower = str(name).lower()
+        if lower in _SLIPS:
+            raise ValueError(f"unknown resource {name!r}; did you mean {_SLIPS[lower]!r}?")
+        if amount not in (None, ""):
+            resources[lower if lower in _SLIPS.values() else name] = amount
+    return resources
+
+
+def _condition(value: object) -> object:
+    if value in (None, ""):
+        raise ValueError("give the value that the attribute must have")
+    return value if isinstance(value, Mapping | Condition) else {"in": value}
+
+
+def _command(command: object) -> object:
+    return str(command).lower() if isinstance(command, bool) else command
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(names)) < len(names):
+        raise ValueError("a name occurs twice")
+    return names
+
+
+JobName = Annotated[Textual, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$")]
+Values = Annotated[tuple[Textual, ...], Field(max_length=MAX_VALUES), BeforeValidator(_listed)]
+Variables = Annotated[
+    dict[VariableName, Annotated[ProcessText, BeforeValidator(lambda value: "" if value is None else value)]],
+    Field(default_factory=dict, repr=False),
+]
+
+
+class Section(Model):
+    @model_validator(mode="before")
+    @classmethod
+    def _as_typed(cls, given: Any) -> Any:
+        """Field names may have any case and dashes, and an empty value is the same as none."""
+        if not isinstance(given, Mapping):
+            return given
+        fields = {str(name).lower().replace("-", "_"): value for name, value in given.items()}
+        if len(fields) < len(given):
+            raise ValueError("a field occurs twice, spelled in different ways")
+        known = cls.model_fields
+        return {name: value for name, value in fields.items() if name not in known or value not in (None, "")}
+
+
+class Condition(Section):
+    one_of: Values = Field((), alias="in")
+    none_of: Values = Field((), alias="not")
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not self.one_of and not self.none_of:
+            raise ValueError("give a value, a list of values, or `not` with either")
+        return self
+
+
+class HealthCheck(Section):
+    command: Annotated[ProcessText, Field(min_length=1)] | None = Field(None, description="Healthy if it exits with 0")
+    http: Annotated[str, Field(pattern="^/")] | None = Field(None, description="A path to GET; with neither, TCP")
+    port: Annotated[Port | Name, Field(union_mode="left_to_right")] | None = Field(
+        None, description="By default the job's first"
+    )
+    interval: Duration = Field(5, gt=0)
+    timeout: Duration = Field(5, gt=0)
+    grace: Duration = Field(60, description="Failures are ignored for this long, until the first success")
+    failures: int = Field(3, ge=1, le=1000, description="This many in a row, and the task is killed")
+
+
+class JobVolume(Section):
+    path: Annotated[str, Field(pattern=r"^[^\x00]+$")] = Field(
+        description="Where the task sees it, relative to its sandbox"
+    )
+    size: Size = Field(gt=0)
+
+    @model_validator(mode="after")
+    def _stays_inside(self) -> Self:
+        if ".." in self.path.split("/"):
+            raise ValueError("path may not contain '..'")
+        return self
+
+
+class Update(Section):
+    min_healthy: Duration = Field(5, description="How long a new instance must be healthy before the next is replaced")
+    timeout: Duration = Field(600, gt=0, description="If an instance is not healthy by then, the update is rolled back")
+
+
+class JobSpec(Section):
+    name: JobName
+    kind: Annotated[Literal["batch", "service"], BeforeValidator(lambda kind: str(kind).lower())] = "batch"
+    command: Annotated[ProcessText | tuple[ProcessText, ...] | None, BeforeValidator(_command)] = Field(
+        None, description="A shell command, or a list of arguments to run without a shell"
+    )
+    image: Name | None = Field(None, description="A Docker image, run by the Mesos containerizer")
+    instances: int = Field(1, ge=0, le=MAX_INSTANCES)
+    gang: bool = Field(False, description="The instances are launched together, and restarted together")
+    total_gpus: int = Field(0, ge=0, le=MAX_GANG, description="A gang of as many whole hosts as have this many GPUs")
+    resources: Annotated[Quantities, BeforeValidator(_resources)] = Field(
+        default_factory=DEFAULT_RESOURCES.copy, description="For each instance; a bare `mem` or `disk` is in MiB"
+    )
+    revocable: bool = Field(False, description="Use revocable cpus, which the agent may take back")
+    gpu_model: Values = Field((), description="The GPU models that will do")
+    ports: Annotated[tuple[Name, ...], Field(max_length=1000), BeforeValidator(_listed), AfterValidator(_distinct)] = (
+        Field((), description="Names of ports; `http` is given as PORT_HTTP")
+    )
+    env: Variables
+    secrets: dict[VariableName, Annotated[str, Field(pattern=r"^\w[\w.-]*$")]] = Field(
+        default_factory=dict, description="Variable to the name of a file in the daemon's secrets folder"
+    )
+    uris: Values = Field((), description="Fetched into the sandbox first")
+    labels: dict[Name, Textual] = Field(default_factory=dict)
+    user: Name | None = Field(None, description="It must be in `tasks.allowed_users`")
+    where: dict[Name, Annotated[Condition, BeforeValidator(_condition)]] = Field(
+        default_factory=dict, description="Attribute to a value, a list of values, or `{not: …}`"
+    )
+    max_per_host: int | None = Field(None, ge=1, le=MAX_INSTANCES)
+    spread: Name | None = Field(None, description="An attribute, or `hostname`, to spread the instances over")
+    quota: QuotaPath | None = None
+    priority: int = Field(0, ge=-(2**31), lt=2**31, description="Higher goes first")
+    preemptible: bool | None = Field(None, description="By default true for batch, false for a service")
+    controller: bool = Field(False, description="It counts against its quota's `controller_percent`")
+    retries: int = Field(0, ge=0, le=1000, description="Further attempts after a failure; a service always restarts")
+    time_limit: Duration | None = Field(None, gt=0, description="An attempt that runs longer is killed, and has failed")
+    start_timeout: Duration = Field(600, gt=0, description="A gang that is not all running by then is requeued")
+    kill_grace: Duration = Field(0, description="From SIGTERM to SIGKILL; by default `tasks.kill_grace`")
+    health_check: HealthCheck | None = None
+    volume: JobVolume | None = Field(None, description="A persistent volume for each instance of a service")
+    max_unavailable: int = Field(1, ge=1, description="A service's instances that updates and drains may have down")
+    update: Update = Field(default_factory=Update)
+
+    @property
+    def is_service(self) -> bool:
+        return self.kind == "service"
+
+    @property
+    def is_gang(self) -> bool:
+        return self.gang or self.total_gpus > 0
+
+    @property
+    def is_preemptible(self) -> bool:
+        return not self.is_service if self.preemptible is None else self.preemptible
+
+    @cached_property
+    def stored(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True, by_alias=True)
+
+    @cached_property
+    def version(self) -> str:
+        """Tasks of the same version are interchangeable."""
+        fields = {name: value for name, value in self.stored.items() if name not in _LIVE_FIELDS}
+        return hashlib.sha256(msgspec.json.encode(fields, order="sorted")).hexdigest()[:12]
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        command = self.command if isinstance(self.command, str) else "".join(self.command or ())
+        check = self.health_check
+        rules = {
+            "command: a job needs a command or an image": not command.strip() and not self.image,
+            "instances: a batch job needs at least 1": not self.instances and not self.is_service,
+            f"instances: a gang has at most {MAX_GANG}": self.gang and self.instances > MAX_GANG,
+            "resources: a job needs some": not any(self.resources.values()),
+            "gang: a service cannot be one": self.is_gang and self.is_service,
+            "total_gpus: it sets the instances and their gpus, so give neither, nor `spread`": self.total_gpus
+            and (self.instances != 1 or self.resources.get("gpus") or self.spread),
+            "gpu_model: the job asks for no gpus": self.gpu_model
+            and not (self.total_gpus or self.resources.get("gpus")),
+            "volume: only a service has one": self.volume and not self.is_service,
+            "secrets: a variable is in `env` too": self.secrets.keys() & self.env.keys(),
+            "labels: names that start with `offerd.` are taken": any(key.startswith("offerd.") for key in self.labels),
+            "health_check: give `command` or `http`, not both": check and check.command and check.http,
+            "health_check: it needs a `command`, or a `port` that the job has": check
+            and not check.command
+            and not isinstance(check.port, int)
+            and (check.port or next(iter(self.ports), None)) not in self.ports,
+            f"where: at most {MAX_VALUES} values": sum(len(c.one_of + c.none_of) for c in self.where.values())
+            > MAX_VALUES,
+        }
+        if problem := next((message for message, broken in rules.items() if broken), None):
+            raise ValueError(problem)
+        return self

@@ -1,0 +1,154 @@
+"""Turns a round's seats into tasks for the host service."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from offerd.jobs.attempts import CHECKED_LABEL, SIZE_LABEL, SPREAD_LABEL, VERSION_LABEL
+from offerd.jobs.job import Job, Unit
+from offerd.jobs.packing import Bin, Seat
+from offerd.jobs.shapes import JOB_LABEL
+from offerd.jobs.spec import JobSpec
+from offerd.model.errors import InvalidRequest
+from offerd.model.launches import ContainerInfo, LaunchableTask, TaskConfig, Volume
+from offerd.model.requests import OfferOperation
+
+MAX_SECRET_BYTES = 2**16
+
+
+def volume_id(unit: Unit) -> str:
+    """The same for every run of the job, so that its data is found again."""
+    return f"{unit.job.name}.{unit.index}"
+
+
+def volume_labels(unit: Unit) -> dict[str, str]:
+    return {"offerd.volume": volume_id(unit)}
+
+
+def volume_operations(unit: Unit, task: LaunchableTask) -> list[OfferOperation]:
+    volume = unit.job.spec.volume
+    assert volume
+    disk = {"disk": volume.size}
+    bodies = {
+        "reserve": {"resources": disk},
+        "create": {"volume": {"id": volume_id(unit), "container_path": volume.path, "resource": disk}},
+        "launch": {"tasks": [task]},
+    }
+    return [
+        OfferOperation.model_validate({"type": name.upper(), name: body, "reservation_labels": volume_labels(unit)})
+        for name, body in bodies.items()
+    ]
+
+
+def read_secrets(spec: JobSpec, folder: Path | None) -> dict[str, str]:
+    """Read at each launch, and never stored."""
+    values = {}
+    for variable, name in spec.secrets.items():
+        if folder is None:
+            raise InvalidRequest("secrets: the daemon has no secrets folder; set jobs.secrets")
+        try:
+            with (folder / name).open(encoding="utf-8-sig") as file:
+                values[variable] = file.read(MAX_SECRET_BYTES + 1).removesuffix("\n")
+        except (OSError, UnicodeDecodeError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+            raise InvalidRequest(f"secrets.{variable}: cannot read {folder / name}: {cause}") from None
+        if len(values[variable]) > MAX_SECRET_BYTES or "\0" in values[variable]:
+            raise InvalidRequest(f"secrets.{variable}: {name} has a NUL, or over {MAX_SECRET_BYTES} characters")
+    return values
+
+
+def task_config(spec: JobSpec, labels: Mapping[str, str], gpus: int = 0) -> TaskConfig:
+    command: dict[str, Any] = {"value": spec.command}
+    if isinstance(spec.command, tuple):
+        command = {"value": next(iter(spec.command), None), "arguments": spec.command, "shell": False}
+    labels = spec.labels | {JOB_LABEL: spec.name, **labels}
+    if spec.is_service:
+        labels |= {VERSION_LABEL: spec.version} | ({CHECKED_LABEL: "true"} if spec.health_check else {})
+    variables = [{"name": name, "value": value} for name, value in spec.env.items()]
+    return TaskConfig.model_validate(
+        {
+            "name": spec.name,
+            "labels": labels,
+            "resource": {"custom": spec.resources, "gpu_limit": gpus},
+            "command": command | {"environment": {"variables": variables}, "uris": spec.uris, "user": spec.user},
+            "container": ContainerInfo.of_image(spec.image) if spec.image else None,
+            "ports": [{"name": name} for name in spec.ports],
+            "health_check": _health_check(spec),
+            "kill_grace_period_seconds": spec.kill_grace,
+            "revocable": spec.revocable,
+        }
+    )
+
+
+def _health_check(spec: JobSpec) -> dict[str, Any] | None:
+    if (check := spec.health_check) is None:
+        return None
+    port = check.port or next(iter(spec.ports), None)
+    if check.command:
+        probe: dict[str, Any] = {"command_check": {"command": check.command}}
+    else:
+        probe = {"http_check": {"port": port, "path": check.http}} if check.http else {"tcp_check": {"port": port}}
+    return probe | {
+        "initial_interval_secs": min(check.interval, 1),
+        "interval_secs": check.interval,
+        "timeout_secs": check.timeout,
+        "grace_period_secs": check.grace,
+        "max_consecutive_failures": check.failures,
+    }
+
+
+class TaskWriter:
+    """For one round. A gang's ports are chosen here, so that each member can be told the others'."""
+
+    def __init__(self, bins: list[Bin], addresses: Mapping[str, str], secrets: Mapping[Job, dict[str, str]]) -> None:
+        self._secrets = secrets
+        self._configs: dict[object, TaskConfig] = {}
+        self._ports: dict[Seat, dict[str, int]] = {}
+        members: defaultdict[Unit, dict[int, tuple[str, str]]] = defaultdict(dict)
+        for bin in bins:
+            free_ports = bin.ports()
+            for seat in bin.seats:
+                if (spec := seat.unit.job.spec).is_gang:
+                    ports = self._ports[seat] = dict(zip(spec.ports, free_ports, strict=False))
+                    host = addresses.get(bin.agent_id, bin.offer.hostname)
+                    members[seat.unit][seat.member] = (
+                        bin.offer.hostname,
+                        f"{host}:{ports[spec.ports[0]]}" if ports else host,
+                    )
+        self._gangs = {
+            unit: {
+                "OFFERD_INSTANCES": str(len(places)),
+                "OFFERD_HOSTS": ",".join(places[rank][0] for rank in sorted(places)),
+                "OFFERD_PEERS": ",".join(places[rank][1] for rank in sorted(places)),
+            }
+            for unit, places in members.items()
+        }
+
+    def task(self, bin: Bin, seat: Seat) -> LaunchableTask:
+        unit, job = seat.unit, seat.unit.job
+        spec, name, labels = job.spec, job.task_name(unit, seat.member), {}
+        environment = {
+            "OFFERD_JOB": job.name,
+            "OFFERD_INSTANCE": str(name.instance),
+            "OFFERD_INSTANCES": str(spec.instances),
+            "OFFERD_ATTEMPT": str(name.attempt),
+        }
+        if spec.is_gang:
+            environment |= self._gangs[unit] | {"OFFERD_RANK": str(seat.member)}
+            labels[SIZE_LABEL] = environment["OFFERD_INSTANCES"]
+        if spec.spread:
+            labels[SPREAD_LABEL] = bin.attribute(spec.spread)
+        key = (job, seat.gpus, *labels.values())
+        if (config := self._configs.get(key)) is None:
+            config = self._configs[key] = task_config(spec, labels, seat.gpus)
+        task_id = str(name)
+        return LaunchableTask(
+            config=config,
+            task_id=task_id,
+            key=task_id,
+            ports=self._ports.get(seat, {}),
+            volume=Volume(id=volume_id(unit), container_path=spec.volume.path) if spec.volume else None,
+            environment=environment | self._secrets[job] if spec.secrets else environment,
+            owner_evicts=True,
+        )

@@ -1,0 +1,181 @@
+"""Says why a job waits, from the scheduler's own tally; and would wait, for one that is not submitted."""
+
+from msgspec.structs import replace
+
+from offerd.jobs.attempts import ending, has_failed
+from offerd.jobs.feasibility import in_words, obstacle
+from offerd.jobs.job import Job, Phase
+from offerd.jobs.queue import Lane
+from offerd.jobs.quotas import ENTITLEMENT, Admission
+from offerd.jobs.scheduler import Scheduler
+from offerd.jobs.views import Cause, NearestMiss, QuotaInTheWay, Why
+from offerd.model.filters import Result
+from offerd.model.tasks import OUT_OF_TOUCH
+from offerd.model.units import MILLI, SIZED, to_amounts
+
+
+async def why(scheduler: Scheduler, job: Job) -> Why:
+    table = scheduler.table
+    if job.record.outcome:
+        return Why(
+            job.name, job.state, "none", [f"It is over: it {_OUTCOMES[job.record.outcome]}.", *_last_failure(job)]
+        )
+    answer = Why(job.name, job.state, "none", [], (job.phases[Phase.READY] + job.phases[Phase.BACKOFF]) * job.unit_size)
+    if lane := table.queue.lane_of.get(job):
+        answer = await _why_queued(scheduler, job, lane, answer)
+    if job.phases[Phase.BACKOFF]:
+        soonest = min(unit.ready_at for unit in job.units if unit.phase is Phase.BACKOFF) - table.clock()
+        retry = f"The next attempt is due in {max(soonest, 0):.0f} s."
+        if job.problem:
+            answer = _add(answer, "problem", f"It cannot be launched: {job.problem}.", retry)
+        else:
+            answer = _add(answer, "backoff", retry, *_last_failure(job))
+    if away := [
+        task for unit in job.units for task in unit.current if task.state in OUT_OF_TOUCH and not task.killed_by
+    ]:
+        due = min(task.changed_at for task in away) + table.settings.jobs.unreachable_after - table.clock()
+        plan = (
+            "So many hosts are that the brake holds replacements."
+            if table.lifecycle.braked
+            else f"A replacement is due in {max(due, 0):.0f} s."
+        )
+        answer = _add(
+            answer, "unreachable", f"{_count(len(away), 'task')} unreachable, such as on {away[0].hostname}.", plan
+        )
+    if job.record.update_failure:
+        answer = _add(answer, "none", f"Its last update was rolled back: {job.record.update_failure}.")
+    if not answer.reasons:
+        return _add(
+            answer,
+            "none",
+            "It has been killed, and its tasks are ending."
+            if job.record.killed
+            else "Nothing waits: all that is left of it has been launched.",
+        )
+    return answer
+
+
+async def what_if(scheduler: Scheduler, job: Job) -> Why:
+    """The job is not in the table. It is charged to its quota just long enough to see what that would allow."""
+    table, hosts, quotas = scheduler.table, scheduler.hosts, scheduler.table.quotas
+    lane = Lane(None, table.clock(), impossible=await obstacle(hosts, job))
+    if quotas.specs:
+        await scheduler.refresh_quotas()
+        quotas.charge(job, job.unit_count)
+        quotas.refresh()
+        admission = quotas.admit(job, borrowing=False)
+        if not admission.units and not any(other.entitled for other in table.queue.lanes.values()):
+            admission = quotas.admit(job, borrowing=True)
+        lane.blocked = None if admission.units else admission
+        quotas.charge(job, 0)
+    # Offers may be suppressed, so free room is taken from the agent list.
+    tasks, filter = job.unit_count * job.unit_size, job.shape.filter()
+    rooms = (await hosts.find_room(filter, max(1, min(tasks, 100_000)))).hosts
+    room = sum(min(job.shape.fits(to_amounts(found.available)), job.spec.max_per_host or tasks) for found in rooms)
+    if job.spec.total_gpus:
+        rooms = (await hosts.find_room(filter, 100_000)).hosts
+        room = int(sum(found.available.get("gpus", 0) for found in rooms if not found.missing) >= job.spec.total_gpus)
+    answer = Why(job.name, "pending", "none", [], tasks)
+    part = "it" if room >= tasks else f"{room} of its {tasks} instances"
+    if room >= job.unit_size and not (lane.impossible or lane.blocked or table.paused):
+        return _add(
+            replace(answer, waiting=max(0, tasks - room)),
+            "none",
+            f"There is room for {part} now.",
+        )
+    lane.counts = (await hosts.explain(filter)).now
+    return await _why_queued(scheduler, job, lane, answer)
+
+
+async def _why_queued(scheduler: Scheduler, job: Job, lane: Lane, answer: Why) -> Why:
+    table, status = scheduler.table, await scheduler.hosts.status()
+    ahead = table.queue.ahead_of(job)
+    answer = replace(answer, position=ahead + 1)
+    if table.paused:
+        answer = _add(answer, "paused", "Scheduling is paused; `offerd resume` lets it go on.")
+    if not status.ready:
+        answer = _add(answer, "disconnected", f"The daemon is not ready: {status.problem}.")
+    if lane.impossible:
+        counts = (await scheduler.hosts.explain(job.shape.anywhere().filter())).ever
+        return _add(
+            replace(answer, hosts=counts), "impossible", _sentence(lane.impossible), f"It needs {_amounts(job)}."
+        )
+    if lane.blocked:
+        answer = _quota(answer, job, lane.blocked)
+    elif lane.counts is not None:
+        answer = await _hosts(scheduler, answer, job, lane, lane.counts)
+    if lane.holds:
+        names = ", ".join(hold.hostname for hold in list(lane.holds.values())[:5])
+        how = "tasks there are being preempted" if next(iter(lane.holds.values())).preempted else "the tasks there end"
+        answer = _add(answer, "hosts", f"Room is held for it on {names}, while {how}.")
+    elif lane.entitled and (over := scheduler.preemptor.over_since):
+        path = min(over, key=over.__getitem__)
+        due = over[path] + table.settings.preemption.after - table.clock()
+        when = f"can be preempted in {due:.0f} s" if due > 0 else "has no preemptible task that would make room"
+        answer = _add(answer, "hosts", f"Quota {path} is above its entitlement, and {when}.")
+    return _add(
+        answer, "hosts", f"{_count(ahead, 'job')} ahead of it in the queue." if ahead else "It is first in the queue."
+    )
+
+
+async def _hosts(scheduler: Scheduler, answer: Why, job: Job, lane: Lane, counts: dict[str, int]) -> Why:
+
+    answer = replace(answer, hosts={str(result): count for result, count in counts.items()})
+    whole = f"all {job.unit_size} members at once, each with " if job.unit_size > 1 else ""
+    main = _sentence(lane.note) if lane.note else f"No room for {whole}{_amounts(job)}."
+    answer = _add(answer, "hosts", main, f"Hosts: {in_words(counts) or 'none is known'}.")
+    rooms = (await scheduler.hosts.find_room(job.shape.filter(), counts.get(Result.MATCH, 0) + 1)).hosts
+    if nearest := next((room for room in rooms if room.missing), None):
+        answer = replace(answer, nearest=NearestMiss(nearest.hostname, nearest.missing))
+        answer = _add(
+            answer, "hosts", f"The nearest miss is {nearest.hostname}, short of {_quantities(nearest.missing)}."
+        )
+    return answer
+
+
+def _quota(answer: Why, job: Job, admission: Admission) -> Why:
+    bound, kind = admission.bound, admission.kind
+    assert bound
+    allowed, used, needed = (amounts.get(kind, 0) / MILLI for amounts in (bound.allowed, bound.used, job.unit_amounts))
+    answer = replace(
+        answer, quota=QuotaInTheWay(bound.quota.path, bound.name.split(",")[0], kind, allowed, used, needed)
+    )
+    figures = f"its {bound.name} is {_quantities({kind: allowed})}, it uses {used:g}, and the job needs {needed:g} more"
+    reasons = [f"Quota {bound.quota.path} is in the way: {figures}."]
+    if used + needed <= allowed:
+        reasons.append("The rest is kept for an earlier job that smaller ones had been overtaking.")
+    elif bound.name == ENTITLEMENT:
+        reasons.append("It cannot borrow while other quotas wait for what they are entitled to.")
+    return _add(answer, "quota", *reasons)
+
+
+def _last_failure(job: Job) -> list[str]:
+    tasks = [task for unit in job.units if unit.phase in (Phase.BACKOFF, Phase.FAILED) for task in unit.current]
+    culprits = [task for task in tasks if has_failed(task)] or tasks
+    task = max(culprits, key=lambda task: task.changed_at, default=None)
+    return [f"Task {task.id} ended on {task.hostname}: {ending(task)}."] if task else []
+
+
+def _add(answer: Why, cause: Cause, *reasons: str) -> Why:
+    """The first cause is the main one."""
+    return replace(answer, cause=cause if answer.cause == "none" else answer.cause, reasons=[*answer.reasons, *reasons])
+
+
+def _amounts(job: Job) -> str:
+    quantities = dict(job.shape.resources) | ({"gpus": job.spec.total_gpus} if job.spec.total_gpus else {})
+    return _quantities(quantities | ({"ports": job.shape.ports} if job.shape.ports else {}))
+
+
+def _quantities(quantities: dict[str, float]) -> str:
+    return ", ".join(f"{amount:.10g} {'MiB ' if kind in SIZED else ''}{kind}" for kind, amount in quantities.items())
+
+
+def _count(number: int, noun: str) -> str:
+    return f"1 {noun} is" if number == 1 else f"{number} {noun}s are"
+
+
+def _sentence(text: str) -> str:
+    return f"{text[0].upper()}{text[1:]}."
+
+
+_OUTCOMES = {"succeeded": "succeeded", "failed": "failed", "killed": "was killed"}
