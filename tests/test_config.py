@@ -32,7 +32,7 @@ def test_the_example_shows_every_setting_with_its_default(load):
     text = re.sub(r"(?m)^#(?=\w+ = )", "", EXAMPLE.read_text())
     shown, loaded, faults = tomllib.loads(text), load(text), []
     for section, defaults in load_config():
-        for key, field in type(defaults).model_fields.items():
+        for key, field in getattr(type(defaults), "model_fields", {}).items():
             default, value = getattr(defaults, key), getattr(getattr(loaded, section), key)
             if key not in shown.get(section, {}) or default != (
                 value.expanduser() if isinstance(value, Path) else value

@@ -57,12 +57,12 @@ def _settings(source: Sections) -> dict[tuple[str, str], Any]:
         if not isinstance(values, Mapping):
             raise ConfigError(f"{section}: {_home(section) or _SECTIONS}")
         for key, given in values.items():
-            name = _name(section), _name(key)
+            name = _name(section), key if _name(section) == "quotas" else _name(key)  # a quota's key is its path
             if (value := given.strip() if isinstance(given, str) else given) in (None, ""):
                 continue
             if name in found:
                 raise ConfigError(f"{'.'.join(name)}: it is given twice, in different spellings")
-            if name[0] in Config.model_fields and name[1] not in _keys(name[0]) and (home := _home(key)):
+            if _keys(name[0]) and name[1] not in _keys(name[0]) and (home := _home(key)):
                 raise ConfigError(f"{'.'.join(name)}: {home}")
             found[name] = value
     return found
@@ -95,7 +95,8 @@ def _read_environment() -> Sections:
 
 
 def _keys(section: str) -> Collection[str]:
-    return getattr(Config.model_fields[section].annotation, "model_fields", ())
+    field = Config.model_fields.get(section)
+    return getattr(field and field.annotation, "model_fields", ())
 
 
 def _home(key: str) -> str | None:

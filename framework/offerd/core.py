@@ -37,8 +37,10 @@ def loop_clock() -> Callable[[], float]:
 class Tasks:
     """Named tasks that end with the `async with`. Unlike a TaskGroup, it lets the body's exception through as it is."""
 
-    def __init__(self, failed: asyncio.Event) -> None:
+    def __init__(self, failed: asyncio.Event, *, vital: bool = True) -> None:
         self._failed = failed
+        self._vital = vital
+        self._closing = False
         self._tasks: list[asyncio.Task[None]] = []
 
     def start(self, name: str, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -48,7 +50,10 @@ class Tasks:
         return task
 
     def _report(self, task: asyncio.Task[None]) -> None:
-        if not task.cancelled() and (error := task.exception()):
+        if task.cancelled() and self._vital and not self._closing:  # the console can cancel any task
+            log.critical("%s was cancelled", task.get_name())
+            self._failed.set()
+        elif not task.cancelled() and (error := task.exception()):
             log.critical("%s has failed", task.get_name(), exc_info=error)
             self._failed.set()
 
@@ -56,6 +61,7 @@ class Tasks:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._closing = True
         for task in self._tasks:
             task.cancel()
         if self._tasks:

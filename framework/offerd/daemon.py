@@ -48,7 +48,7 @@ async def running(config: Config, *, api: bool = True, dev_agents: int | None = 
         if api:  # before subscribing, so that a port in use leaves no trace on the master
             await _serve_api(stack, core, folder)
         await stack.enter_async_context(core.subscribed())
-        tasks = await stack.enter_async_context(Tasks(core.failed))
+        tasks = await stack.enter_async_context(Tasks(core.failed, vital=False))
         for name, plugin in plugins.items():
             tasks.start(f"plugin {name}", run_plugin(name, plugin, core.hosts))
         yield core

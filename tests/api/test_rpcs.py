@@ -183,7 +183,7 @@ async def test_a_watch_is_one_json_object_a_line_and_its_end_says_why(api):
     async with api.request("WatchHostSummaryEvent", json={"topic": "hostSummary", "snapshot": True}) as response:
         await line(response)
         assert (await line(response))["hostSummaryEvent"].keys() >= {"hostname", "Offers"}
-    await eventually(lambda: not api.hosts.backend.watches)  # hanging up ends it
+    await eventually(lambda: len(api.hosts.backend.watches) == 1)  # hanging up leaves only the scheduler's
 
 
 async def test_the_client_hears_of_an_overflow_and_of_the_limit(api, monkeypatch):

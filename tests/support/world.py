@@ -273,7 +273,7 @@ class World:
         for task in asyncio.all_tasks():
             if task.get_name() in ("pool actor", "mesos subscription", "store journal"):
                 task.cancel()
-        await self.stop()
+        await self._stack.aclose()
 
     async def restart(self):
         await self.crash()

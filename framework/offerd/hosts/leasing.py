@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from offerd.hosts.backend import PAGE, HostService, Limit, Milliseconds
+from offerd.hosts.backend import ITEMS_A_TURN, PAGE, HostService, Limit, Milliseconds
 from offerd.hosts.operation import operation
 from offerd.model.errors import (
     HostAlreadyReserved,
@@ -53,7 +53,8 @@ class Leasing(HostService):
     async def release_host_offers(self, host_offers: Sequence[LeaseRef]) -> Empty:
         """End leases. One that is already over is passed over."""
         # Posted, not asked: a cancelled caller must still release.
-        self._actor.post(lambda: [self._pool.leases.release(offer.id) for offer in host_offers])
+        for start in range(0, len(host_offers), ITEMS_A_TURN):
+            self._actor.post(self._release_all, host_offers[start : start + ITEMS_A_TURN])
         return Empty()
 
     @operation("GetOutstandingOffers")
@@ -193,6 +194,10 @@ class Leasing(HostService):
             undo=lambda lost: self._release(lost.host_offers),
         )
         return acquired
+
+    def _release_all(self, leases: Sequence[LeaseRef]) -> None:
+        for lease in leases:
+            self._pool.leases.release(lease.id)
 
     def _release(self, offers: list[HostOffer]) -> None:
         for offer in offers:

@@ -121,6 +121,7 @@ class Session:
                             if link is None:
                                 raise ProtocolError("an event came before SUBSCRIBED")
                             self._deliver(event)
+                    await asyncio.sleep(0)  # a read of buffered data does not yield
                     if not (link and link.closed.done()):
                         silence.reschedule(loop.time() + patience)
             reason = f"{stream.master} closed the stream"

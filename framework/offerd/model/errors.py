@@ -133,6 +133,10 @@ class DaemonUnreachable(Unavailable):
     """The client got no reply from the daemon."""
 
 
+class NotLeader(DaemonUnreachable):
+    """The daemon is a standby and did nothing. `leader_url` names the leader, if one is known."""
+
+
 def error_class(code: str) -> type[OfferdError]:
     """The class for a `code` received over HTTP."""
     kinds = [OfferdError]

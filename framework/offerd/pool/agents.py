@@ -127,7 +127,7 @@ class Agent:
 
     @property
     def exclusive(self) -> bool:
-        return any(attribute.name in EXCLUSIVE_ATTRIBUTES for attribute in self.attributes)
+        return not EXCLUSIVE_ATTRIBUTES.isdisjoint([attribute.name for attribute in self.attributes])
 
     @property
     def slot_count(self) -> int:
@@ -141,7 +141,10 @@ class Agent:
         return [slot for slot in range(self.slot_count) if slot not in closed]
 
     def attribute(self, name: str) -> str | None:
-        return next((attribute_text(attribute) for attribute in self.attributes if attribute.name == name), None)
+        for attribute in self.attributes:
+            if attribute.name == name:
+                return attribute_text(attribute)
+        return None
 
     def labels(self) -> Iterator[LabelKey]:
         """What HOST constraints count. Ranges give no label."""

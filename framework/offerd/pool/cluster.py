@@ -155,7 +155,8 @@ class Cluster:
         self.rows[host.row] = host
         agent.hosts.append(host)
         self._describe(host)
-        self.index.total.write(host.row, NOTHING, agent.total)
+        if agent.total:
+            self.index.total.write(host.row, NOTHING, agent.total)
         for task in agent.tasks.values():
             if task.state in ACTIVE:
                 self.index.task_labels.add(host.row, task.labels.items(), 1)

@@ -32,9 +32,9 @@ class Watermark:
 
 
 def highest(old: Amounts, new: Amounts) -> Amounts:
-    if new is old:
-        return old
+    if new is old or not old:
+        return new
     higher = {kind: amount for kind, amount in new.items() if amount > old.get(kind, 0)}
     if not higher:
         return old
-    return old | higher if old else new
+    return old | higher

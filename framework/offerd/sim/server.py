@@ -119,6 +119,9 @@ class _Routes:
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        request.task.set_name("simulated master connection")
+        if task := asyncio.current_task():
+            task.set_name(f"simulated master {request.rel_url.raw_path[:100]}")
         given = request.headers.get("Authorization", "").encode(errors="replace")
         if not secrets.compare_digest(given, self._authorization):
             return web.Response(status=401, headers={"WWW-Authenticate": 'Basic realm="mesos"'})
