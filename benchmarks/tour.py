@@ -146,6 +146,7 @@ async def _tasks(timed: Timed, hosts: Hosts, spare: str) -> None:
     await hosts.release_hosts_held_for_tasks(["successor"])
     for task in (first, second):
         check("a killed task", (await hosts.get_task(task.id, WAIT_MS)).state, "TASK_KILLED")
+    check("the story's end", "TASK_KILLED" in (await timed.story(first.id)).events[-1].text, True)
     await timed.forget_tasks([first.id, second.id])
 
 

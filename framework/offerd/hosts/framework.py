@@ -9,7 +9,9 @@ from offerd.hosts.backend import HostService
 from offerd.hosts.operation import operation
 from offerd.model.errors import MasterUnavailable
 from offerd.model.replies import Empty, MasterAddress
-from offerd.model.views import Status
+from offerd.model.validation import Name
+from offerd.model.views import Status, Story
+from offerd.pool.story import tell
 
 VERSION = version("offerd")
 
@@ -45,6 +47,13 @@ class Framework(HostService):
             )
 
         return await actor.ask(status)
+
+    @operation("GET /v1/story/{name}")
+    async def story(self, name: Name) -> Story:
+        """What happened lately to a task, an offer or a host. A host's story takes in its offers and tasks."""
+        pool = self._pool
+        agent, entries = await self._actor.ask(lambda: (pool.cluster.agents.get(name), list(pool.context.story)))
+        return Story(tell(entries, name, agent.hostname if agent else None))
 
     @operation("GetMesosMasterHostPort")
     async def get_mesos_master_host_port(self) -> MasterAddress:

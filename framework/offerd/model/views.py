@@ -121,6 +121,18 @@ class Arrivals(View, frozen=True):
     offers: int
 
 
+class Happening(View, frozen=True):
+    at: float
+    subject: str
+    """A task's id, an offer's id or a hostname."""
+    text: str
+
+
+class Story(View, frozen=True):
+    events: list[Happening]
+    """The oldest first."""
+
+
 class LogChunk(View, frozen=True):
     text: str
     next: int

@@ -1,7 +1,7 @@
 """What the parts of the pool share: the time, the connection's state, and the effects to carry out."""
 
 import random
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
@@ -10,6 +10,7 @@ from offerd.mesos.settings import MesosSettings
 from offerd.model.deadlines import Deadlines
 from offerd.model.errors import MasterUnavailable
 from offerd.pool.settings import PoolSettings
+from offerd.pool.story import STORY_LENGTH, Ring
 
 T_contra = TypeVar("T_contra", contravariant=True)
 
@@ -45,6 +46,7 @@ class Context:
         self.calls: list[Call] = []
         """Sent in order, once the writes before them are durable."""
         self.counts: Counter[str] = Counter()
+        self.story: Ring = deque(maxlen=STORY_LENGTH)
         self.timers: list[tuple[Deadlines, Callable[[list[str]], None]]] = []
         self._id_prefix = f"{rng.getrandbits(48):012x}"
         self._ids = 0

@@ -87,6 +87,7 @@ class Leases:
         context = self._context
         lease = host.lease = Lease(context.new_id(), host, owner, demand.tags, demand.revocable)
         self.live[lease.id] = lease
+        self._offers.note(host, "leased to {}", owner)
         self.expiry.set(lease.id, context.now + context.settings.offers.lease_timeout)
         self._cluster.update_status(host)
         return lease
@@ -103,6 +104,7 @@ class Leases:
         """Return the host to the pool. A lease that is over is no error, and frees nobody else's."""
         if (lease := self.live.get(lease_id)) is None:
             return False
+        self._offers.note(lease.host, "released")
         self.end(lease)
         self._context.counts["leases_released"] += 1
         return True
@@ -162,5 +164,6 @@ class Leases:
 
     def _expire(self, lease_ids: list[str]) -> None:
         for lease_id in lease_ids:
+            self._offers.note(self.live[lease_id].host, "its lease expired")
             self.end(self.live[lease_id])
         self._context.counts["leases_expired"] += len(lease_ids)

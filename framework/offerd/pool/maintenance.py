@@ -21,9 +21,10 @@ from offerd.pool.context import Context
 from offerd.pool.feeds import Feed
 from offerd.pool.followups import Followups
 from offerd.pool.policy import OfferPolicy
+from offerd.pool.story import Note
 
 INVERSE_REFUSAL_SECONDS = 60
-_CAUSES = {"schedule": "the master's maintenance schedule", "master": "the master itself"}
+_CAUSES = {"request": "request", "schedule": "the master's maintenance schedule", "master": "the master itself"}
 
 
 class Maintenance:
@@ -188,6 +189,8 @@ class Maintenance:
             self._cluster.set_flags(machine, replace(machine.flags, drain=stored))
         if (event := state_event(machine)) != before:
             self._feed.publish(event)
+            words = machine.state.name + (f", by {_CAUSES[machine.drain.cause]}" if machine.drain else "")
+            self._context.story.append(Note(self._context.now, machine.hostname, "", machine.hostname, words))
         if machine.in_service:
             self._policy.reconsider()
 

@@ -6,10 +6,12 @@ from functools import partial
 
 from offerd.mesos import calls
 from offerd.model.resources import EMPTY, Offer
+from offerd.model.units import Amounts
 from offerd.pool.agents import Agent, Host
 from offerd.pool.cluster import Cluster
 from offerd.pool.context import Context
 from offerd.pool.policy import OfferPolicy
+from offerd.pool.story import Note
 
 MAX_DECLINED_AT_ONCE = 1000
 
@@ -43,6 +45,7 @@ class OfferBook:
                 host.decline_at = now + self._policy.hold_for(host, offer.bundle.total)
                 self._expiry.set(offer.id, host.decline_at)
             host.offers[offer.id] = offer
+            self._note(offer, "offered {}", offer.bundle.total)
             cluster.set_bundle(host, host.bundle + offer.bundle)
             if agent.window and agent.machine.imposed and not agent.pins and not host.lease:
                 unavailable[host] = None
@@ -60,7 +63,7 @@ class OfferBook:
         self._context.counts["offers_rescinded"] += 1
         if (host := self.hosts.pop(offer_id, None)) is None:
             return False
-        del host.offers[offer_id]
+        self._note(host.offers.pop(offer_id), "rescinded")
         self._expiry.cancel(offer_id)
         if host.lease:
             host.lease.rescinded = offer_id
@@ -71,8 +74,9 @@ class OfferBook:
         self._cluster.set_bundle(host, bundle)
         return True
 
-    def take(self, host: Host) -> list[str]:
+    def take(self, host: Host, fate: str = "spent", detail: str | float = "") -> list[str]:
         """Remove all of a host's offers, to spend or decline them."""
+        self.note(host, fate, detail)
         ids = list(host.offers)
         for offer_id in ids:
             del self.hosts[offer_id]
@@ -85,7 +89,7 @@ class OfferBook:
         """Give all of these hosts' offers back. If the call is lost so is the subscription, which voids them."""
         by_refusal: defaultdict[float, list[str]] = defaultdict(list)
         for host, seconds in zip(hosts, self._policy.refusals(hosts), strict=True):
-            by_refusal[seconds] += self.take(host)
+            by_refusal[seconds] += self.take(host, "declined for {} s", seconds)
         for seconds, ids in by_refusal.items():
             self.send_decline(ids, seconds)
         return sum(map(len, by_refusal.values()))
@@ -115,6 +119,14 @@ class OfferBook:
         elif not agent.pins:
             for host in agent.hosts:
                 self.resume_expiry(host)
+
+    def note(self, host: Host, words: str, detail: str | float = "") -> None:
+        """Add to the story of each of the host's offers."""
+        for offer in host.offers.values():
+            self._note(offer, words, detail)
+
+    def _note(self, offer: Offer, words: str, detail: str | float | Amounts = "") -> None:
+        self._context.story.append(Note(self._context.now, offer.hostname, offer.agent_id, offer.id, words, detail))
 
     def _expire(self, offer_ids: list[str]) -> None:
         hosts = [host for offer_id in offer_ids if not (host := self.hosts[offer_id]).lease and not host.agent.pins]

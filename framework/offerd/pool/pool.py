@@ -133,7 +133,7 @@ class Pool:
         for lease in list(self.leases.live.values()):
             self.leases.end(lease)
         for host in self.offers.offered_hosts():
-            self.offers.take(host)
+            self.offers.take(host, "void: {}", self.context.problem or "the pool was cleared")
 
     def leave(self) -> None:
         """Hand every offer back, and leave the tasks running."""

@@ -15,6 +15,7 @@ from offerd.pool.leases import Leases
 from offerd.pool.ledger import Ledger
 from offerd.pool.maintenance import Maintenance
 from offerd.pool.offers import OfferBook
+from offerd.pool.story import Note
 
 LOAD_LASTS_SECONDS = 300
 
@@ -88,8 +89,9 @@ class Roster:
             if host.lease:
                 self.leases.end(host.lease)
             if host.offers:  # the master rescinds them; this is in case it is we who are mistaken
-                self.offers.send_decline(self.offers.take(host), 0)
+                self.offers.send_decline(self.offers.take(host, "declined"), 0)
         self.holds.clear(agent)
+        self.context.story.append(Note(self.context.now, agent.hostname, agent.id, agent.hostname, "its agent is gone"))
         with self.cluster.changing(agent):
             agent.active = False
 

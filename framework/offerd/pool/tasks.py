@@ -66,6 +66,7 @@ class TaskTable:
     def put(self, record: TaskRecord) -> None:
         self._index(self.records.get(record.id), record)
         self._context.writes[TASKS][record.id] = record
+        self._context.story.append((self._context.now, record))
         self._feed.publish(record)
         if watchers := self._watchers.get(record.id):
             for promise, condition in list(watchers.items()):

@@ -1,0 +1,56 @@
+"""What happened lately, in one ring. It is put into words only when somebody asks."""
+
+from collections import deque
+from collections.abc import Iterable
+
+import msgspec
+
+from offerd.model.tasks import TaskRecord, TaskState
+from offerd.model.units import Amounts, to_quantities
+from offerd.model.views import Happening
+
+STORY_LENGTH = 65_536
+
+
+class Note(msgspec.Struct, gc=False):
+    at: float
+    hostname: str
+    agent_id: str
+    subject: str
+    words: str
+    """With `{}` where the detail goes."""
+    detail: str | float | Amounts = ""
+
+
+Entry = Note | tuple[float, TaskRecord]
+Ring = deque[Entry]
+
+
+def tell(entries: Iterable[Entry], name: str, hostname: str | None) -> list[Happening]:
+    """Given an agent's id, `hostname` brings in what happened to its machine."""
+    happenings = []
+    before: dict[str, TaskRecord] = {}
+    for entry in entries:
+        if isinstance(entry, Note):
+            if name in (entry.subject, entry.hostname, entry.agent_id) or entry.subject == hostname:
+                happenings.append(Happening(entry.at, entry.subject, entry.words.format(_worded(entry.detail))))
+        elif name in ((task := entry[1]).id, task.hostname, task.agent_id):
+            happenings.append(Happening(entry[0], task.id, _change(before.get(task.id), task)))
+            before[task.id] = task
+    return happenings
+
+
+def _worded(detail: str | float | Amounts) -> str:
+    if isinstance(detail, dict):
+        return ", ".join(f"{amount:.15g} {kind}" for kind, amount in to_quantities(detail).items()) or "nothing"
+    return detail if isinstance(detail, str) else f"{detail:g}"
+
+
+def _change(old: TaskRecord | None, new: TaskRecord) -> str:
+    if new.killed_by and (not old.killed_by and old.state is new.state if old else not new.done):
+        return f"to be killed: {new.killed_by}"
+    if old is None and new.state is TaskState.STAGING and not new.adopted:
+        return f"launched on {new.hostname} with {_worded(new.amounts)}"
+    health = {True: "healthy", False: "unhealthy", None: None}[new.healthy]
+    remarks = ", ".join(filter(None, ("adopted" if new.adopted and not old else None, health, new.reason, new.message)))
+    return f"{new.state}: {remarks}" if remarks else new.state.value
