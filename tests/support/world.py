@@ -69,6 +69,7 @@ class MemoryStore:
     def __init__(self):
         self.records = {}
         self.failing = False
+        self.latency = lambda: LATENCY
         self.open = asyncio.Event()
         self.open.set()
 
@@ -82,10 +83,13 @@ class MemoryStore:
             }
             for kind, records in batch.items()
         }
-        await asyncio.sleep(LATENCY)
+        await asyncio.sleep(self.latency())
         await self.open.wait()
         if self.failing:
             raise StoreUnavailable("the disk is full")
+        self.land(encoded)
+
+    def land(self, encoded):
         for kind, records in encoded.items():
             merged = self.records.setdefault(kind, {})
             merged.update(records)
@@ -120,11 +124,14 @@ class Wire:
         return self
 
     def send(self, calls):
-        self.in_flight.extend(calls)
+        for call in calls:
+            body = json.loads(msgspec.json.encode(call.json(self.framework_id)))
+            self.in_flight.append((body, call.on_reply))
+            self.network.on_send(body)
         if self.closed.done():
             self._fail(CallFailure(self.closed.result()))
         elif calls:
-            asyncio.get_running_loop().call_later(LATENCY, self._arrive)
+            asyncio.get_running_loop().call_later(self.network.latency(), self._arrive)
 
     def close(self, reason):
         if not self.closed.done():
@@ -133,12 +140,12 @@ class Wire:
 
     def _fail(self, failure):
         while self.in_flight:
-            if on_reply := self.in_flight.popleft().on_reply:
+            if on_reply := self.in_flight.popleft()[1]:
                 on_reply(failure)
 
     def _arrive(self):
         while self.in_flight and not self.closed.done():
-            body = json.loads(msgspec.json.encode(self.in_flight[0].json(self.framework_id)))
+            body = self.in_flight[0][0]
             fate, failure = self.network.fate_of_call(body), None
             if fate != "lose call":
                 self.network.calls.append(body)
@@ -148,7 +155,7 @@ class Wire:
                     failure = CallFailure(f"the master answered {refusal.status}: {refusal}")
             if fate:
                 return self.close("the connection broke")
-            if on_reply := self.in_flight.popleft().on_reply:
+            if on_reply := self.in_flight.popleft()[1]:
                 on_reply(failure)
             if failure:
                 self.close(failure.message)
@@ -173,11 +180,15 @@ class Network:
     `fate_of_call` may answer "lose call" or "lose reply"; `fate_of_event` gives the events to deliver in its place.
     """
 
+    master_end = MasterEnd
+
     def __init__(self, master):
         self.master = master
         self.calls = []
         self.wire = None
         self.reachable = self.operator_works = True
+        self.latency = lambda: LATENCY
+        self.on_send = lambda call: None
         self.fate_of_call = lambda call: None
         self.fate_of_event = lambda event: [event]
 
@@ -189,7 +200,7 @@ class Network:
         body = await self._send(call, self.reachable)
         self.calls.append(body)
         wire = self.wire = Wire(self)
-        end = MasterEnd(wire)
+        end = self.master_end(wire)
         wire.stream_id = self.master.subscribe(body, end)
         try:
             yield Stream(URL("http://master:5050"), wire.chunks.get, wire.open_link)
@@ -207,7 +218,7 @@ class Network:
         raise MasterUnavailable("simulated agents have no API here")
 
     async def _send(self, call, works):
-        await asyncio.sleep(LATENCY)
+        await asyncio.sleep(self.latency())
         if not works:
             raise MasterUnavailable("cannot reach the master")
         return json.loads(msgspec.json.encode(call))

@@ -147,18 +147,34 @@ class Master:
     def partition(self, agent: str) -> None:
         """Make an agent, named by id or hostname, unreachable. Its tasks run on."""
         found = self._agent(agent)
-        if found.reachable:
+        if found.recovering:  # this master has never heard of its tasks
+            found.recovering = False
+            self._tasks.announce_loss(found)
+        elif found.reachable:
             found.reachable = False
             self._allocator.rescind_all(found)
             self._tasks.agent_unreachable(found)
 
     def heal(self, agent: str) -> None:
-        """Bring a partitioned agent back."""
+        """Bring an agent back from a partition, or have it find the new master."""
         found = self._agent(agent)
         if not found.reachable:
             found.reachable = True
             self._tasks.agent_returned(found)
+            found.recovering = False
             self._allocator.touch(found)
+
+    def fail_over(self) -> None:
+        """Elect a new master. Every stream closes, and it knows nothing of an agent's tasks until `heal`."""
+        for framework in list(self.cluster.frameworks.values()):
+            self.drop_stream(framework.id)
+        for agent in self.cluster.agents.values():
+            if agent.reachable:
+                agent.reachable, agent.recovering = False, True
+
+    def replace(self, agent: str, hostname: str | None = None) -> None:
+        """Shut an agent down, which ends its tasks, and start it under a new id and perhaps a new hostname."""
+        self._operator.replace(self._agent(agent), hostname)
 
     def _agent(self, name: str) -> Agent:
         agents = self.cluster.agents

@@ -78,9 +78,8 @@ class Operations:
                 status = {key: value for key, value in operation.updates.forwarded.items() if key != "uuid"}
             else:
                 agent = self._cluster.agents.get(asked.get("agent_id", {}).get("value"))
-                status = asked | {
-                    "state": "OPERATION_UNREACHABLE" if agent and not agent.reachable else "OPERATION_UNKNOWN"
-                }
+                away = "RECOVERING" if agent and agent.recovering else "UNREACHABLE"
+                status = asked | {"state": f"OPERATION_{away if agent and not agent.reachable else 'UNKNOWN'}"}
             framework.send(EVENT, {"status": status})
 
     def forget(self, framework: Framework, agent: Agent | None = None) -> None:

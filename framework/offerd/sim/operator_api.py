@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from .allocator import Allocator
@@ -34,7 +35,8 @@ class OperatorApi:
         match action := call["type"]:
             case "GET_AGENTS":
                 agents = [self._describe(agent) for agent in self._cluster.agents.values() if agent.reachable]
-                body: Json = {"agents": agents, "recovered_agents": []}
+                recovered = [self._info(agent) for agent in self._cluster.agents.values() if agent.recovering]
+                body: Json = {"agents": agents, "recovered_agents": recovered}
             case "GET_MASTER":
                 started = self._cluster.started
                 body = {"master_info": self._cluster.master_info(), "start_time": started, "elected_time": started}
@@ -54,12 +56,26 @@ class OperatorApi:
                 raise Refused(501, f"The simulated master does not support {action}")
         return {"type": action, action.lower(): body}
 
-    def _describe(self, agent: Agent) -> Json:
-        running = [task for task in agent.tasks if task.state not in TERMINAL]
+    def replace(self, agent: Agent, hostname: str | None) -> None:
+        self._shut_down(agent)
+        if hostname:
+            former = agent.spec.hostname.lower(), LOOPBACK
+            self._agents[former].remove(agent)
+            if not self._agents[former]:
+                del self._agents[former]
+            agent.spec = replace(agent.spec, hostname=hostname)
+            self._agents[hostname.lower(), LOOPBACK].append(agent)
+        self._start_again(agent)
+
+    def _info(self, agent: Agent) -> Json:
         info = {"id": {"value": agent.id}, "hostname": agent.spec.hostname, "port": self._cluster.port}
         configured = agent.configured.only(lambda kind: not kind.revocable)
+        return info | _present(resources=configured.to_json(), attributes=agent.attributes)
+
+    def _describe(self, agent: Agent) -> Json:
+        running = [task for task in agent.tasks if task.state not in TERMINAL]
         return {
-            "agent_info": info | _present(resources=configured.to_json(), attributes=agent.attributes),
+            "agent_info": self._info(agent),
             "active": True,
             "deactivated": False,
             "version": "1.11.0",
@@ -114,7 +130,7 @@ class OperatorApi:
             if not down:
                 del self._schedule[machine]
             for agent in self._agents[machine]:
-                (self._shut_down if down else self._replace)(agent)
+                (self._shut_down if down else self._start_again)(agent)
 
     def _shut_down(self, agent: Agent) -> None:
         agent.down = True
@@ -124,10 +140,10 @@ class OperatorApi:
         for framework in self._cluster.frameworks.values():
             self._operations.forget(framework, agent)
 
-    def _replace(self, agent: Agent) -> None:
+    def _start_again(self, agent: Agent) -> None:
         """Start the agent again, as its operator would. It keeps its reservations but not its id."""
         agent.id = f"{self._cluster.new_id()}-S{agent.number - 1}"
-        agent.down, agent.reachable, agent.unavailability = False, True, None
+        agent.down, agent.reachable, agent.recovering, agent.unavailability = False, True, False, None
         self._cluster.agents[agent.id] = agent
         self._allocator.touch(agent)
 

@@ -73,6 +73,7 @@ class Agent:
         self.attributes = [_typed(name, value) for name, value in spec.attributes.items()]
         self.configured = self.total = self.free = spec.resources()  # free is neither offered nor used
         self.reachable = True
+        self.recovering = False  # not reachable, as it has yet to find a new master
         self.down = False  # for maintenance
         self.unavailability: Json | None = None
         self.turn = number  # rotates its offers among frameworks and roles

@@ -89,6 +89,8 @@ class Tasks:
             if task and task.agent.reachable:
                 about = task.updates.forwarded or task.info
                 state, message = about.get("state", "TASK_STAGING"), "Latest task state"
+            elif self._is_awaited(asked):
+                continue
             else:
                 about, agent = asked, self._cluster.agents.get(asked.get("agent_id", {}).get("value"))
                 state = "TASK_UNKNOWN" if agent is None else "TASK_GONE" if agent.reachable else "TASK_UNREACHABLE"
@@ -99,11 +101,13 @@ class Tasks:
         message = f"Agent {agent.spec.hostname} is unreachable: health check timed out"
         for task in agent.tasks:
             self.tell(task.framework, task.info, "TASK_UNREACHABLE", "REASON_AGENT_REMOVED", message)
-        self._announce_loss(agent)
+        self.announce_loss(agent)
 
     def agent_returned(self, agent: Agent) -> None:
         for task in agent.tasks:
-            self.tell(task.framework, task.info, task.state, "REASON_AGENT_REREGISTERED", "Unreachable agent returned")
+            if not agent.recovering:
+                message = "Unreachable agent returned"
+                self.tell(task.framework, task.info, task.state, "REASON_AGENT_REREGISTERED", message)
             task.updates.send()
 
     def agent_removed(self, agent: Agent) -> None:
@@ -113,13 +117,20 @@ class Tasks:
             self._abandon(task)
         for executor in list(agent.executors.values()):
             self._remove_executor(executor)
-        self._announce_loss(agent)
+        self.announce_loss(agent)
 
     def framework_removed(self, framework: Framework) -> None:
         for task in list(framework.tasks.values()):
             self._abandon(task)
         for executor in list(framework.executors):
             self._remove_executor(executor)
+
+    def _is_awaited(self, asked: Json) -> bool:
+        """Whether the task may be on an agent that has not returned since a failover."""
+        agents = self._cluster.agents
+        if "agent_id" not in asked:
+            return any(agent.recovering for agent in agents.values())
+        return (agent := agents.get(asked["agent_id"]["value"])) is not None and agent.recovering
 
     def _report(self, task: Task, state: str, fields: Json) -> None:
         if task.state in TERMINAL or (state == "TASK_KILLING" and not task.framework.can("TASK_KILLING_STATE")):
@@ -175,6 +186,6 @@ class Tasks:
         del executor.agent.executors[executor.framework, executor.info["executor_id"]["value"]]
         self._allocator.recover(executor.agent, executor.resources)
 
-    def _announce_loss(self, agent: Agent) -> None:
+    def announce_loss(self, agent: Agent) -> None:
         for framework in self._cluster.frameworks.values():
             framework.send("FAILURE", {"agent_id": {"value": agent.id}})
