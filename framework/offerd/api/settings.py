@@ -1,10 +1,21 @@
 """The `[api]` settings."""
 
-from typing import Annotated
+import ipaddress
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+from yarl import URL
 
-from offerd.model.validation import Address, Model
+from offerd.hosts.operation import DEFAULT_OWNER
+from offerd.jobs.settings import QuotaPath
+from offerd.model.validation import Address, Model, TextList, split_address
+
+ADMINISTRATOR = "admin"
+"""The name that `api.token` goes by."""
+SHORTEST_TOKEN, LONGEST_TOKEN = 16, 1024
+Right = Literal["read", "submit", "administer"]
 
 
 def _usable_token(token: SecretStr) -> SecretStr:
@@ -14,8 +25,78 @@ def _usable_token(token: SecretStr) -> SecretStr:
     return SecretStr(text)
 
 
+def _free_name(name: str) -> str:
+    if name in (ADMINISTRATOR, DEFAULT_OWNER):
+        raise ValueError(f"the name {name!r} is taken by api.token")
+    return name
+
+
+def _base_url(text: str) -> str:
+    url = URL(text)
+    if url.scheme not in ("http", "https") or not url.host or "@" in text or url.query_string or url.fragment:
+        raise ValueError("write it like https://offerd-1.example.org:7433, with no credentials")
+    return text.rstrip("/")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+# No dots, so that `<name>.` starts the secrets and volumes of one token only.
+TokenName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"), AfterValidator(_free_name)]
+File = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
+class TokenSettings(Model):
+    file: File = Field(description="A file that holds the token")
+    can: Annotated[Right, BeforeValidator(lambda right: str(right).strip().lower())]
+    quotas: Annotated[
+        tuple[QuotaPath, ...], BeforeValidator(lambda paths: paths.split(",") if isinstance(paths, str) else paths)
+    ] = Field((), description="Where a submitter's jobs may go: these quotas and those below them")
+    users: TextList = Field((), description="Those of `tasks.allowed_users` that a submitter's jobs may run as")
+
+    @cached_property
+    def token(self) -> SecretStr:
+        try:
+            with self.file.open(encoding="utf-8-sig", errors="replace") as file:
+                return _usable_token(SecretStr(file.read(2 * LONGEST_TOKEN)))
+        except OSError as error:
+            raise ValueError(f"cannot read {self.file}: {error.strerror}") from None
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if not SHORTEST_TOKEN <= len(self.token) <= LONGEST_TOKEN:
+            raise ValueError(f"the token in {self.file} must have {SHORTEST_TOKEN} to {LONGEST_TOKEN} characters")
+        if self.can == "submit" and not self.quotas:
+            raise ValueError('a submitter needs `quotas`; ["/"] allows all')
+        if self.can != "submit" and (self.quotas or self.users):
+            raise ValueError('`quotas` and `users` go with can = "submit" only')
+        return self
+
+
 class ApiSettings(Model):
     listen: Address = Field("127.0.0.1:7433", description="`host:port` for the HTTP API; port 0 takes a free one")
+    advertise: Annotated[str, AfterValidator(_base_url)] | None = Field(
+        None, description="The URL that standbys give clients for this daemon; by default from api.listen"
+    )
     token: Annotated[SecretStr, AfterValidator(_usable_token)] | None = Field(
         None, description="The API's token, also read from OFFERD_TOKEN; by default one is made in the state folder"
     )
+    tokens: dict[TokenName, TokenSettings] = Field(default_factory=dict, description="Further tokens, by name")
+    cert_file: File | None = Field(None, description="The API's TLS certificate, then its chain, in PEM")
+    key_file: File | None = Field(None, description="The certificate's private key, in PEM, with no passphrase")
+    allow_plain_http: bool = Field(False, description="Listen beyond loopback without TLS")
+
+    @model_validator(mode="after")
+    def _protects_its_tokens(self) -> Self:
+        if (self.cert_file is None) != (self.key_file is None):
+            raise ValueError("cert_file and key_file go together")
+        if not (self.cert_file or self.allow_plain_http or _is_loopback(split_address(self.listen)[0])):
+            raise ValueError(
+                f"listening on {self.listen} would send tokens over the network in the clear;"
+                " set api.cert_file and api.key_file, or api.allow_plain_http = true"
+            )
+        return self

@@ -37,10 +37,22 @@ class TaskIdInUse(InvalidTask):
     status = 409
 
 
+class TooLarge(InvalidRequest):
+    """The request, or a record that it would store, is past a stated limit of size."""
+
+    status = 413
+
+
 class Unauthorized(OfferdError):
     """The token is missing or wrong."""
 
     status = 401
+
+
+class Forbidden(OfferdError):
+    """The token is valid, but may not do this."""
+
+    status = 403
 
 
 class NotFound(OfferdError):
@@ -115,6 +127,10 @@ class Unavailable(OfferdError):
     """The daemon cannot serve the request now; it may later."""
 
     status = 503
+
+
+class Overloaded(Unavailable):
+    """The daemon is behind with its work, and did nothing."""
 
 
 class NoHosts(Unavailable):

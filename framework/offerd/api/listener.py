@@ -1,0 +1,59 @@
+"""The API's socket. It stays open while the app behind it is swapped."""
+
+import socket
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from aiohttp import web
+from yarl import URL
+
+from offerd.api.settings import ApiSettings
+from offerd.model.errors import ConfigError
+from offerd.model.validation import split_address
+
+BACKLOG = 1024
+
+
+@contextmanager
+def bound(settings: ApiSettings) -> Iterator[tuple[socket.socket, str]]:
+    """Yields the listening socket, and the URL for clients on this machine."""
+    host, port = split_address(settings.listen)
+    scheme = "https" if _tls(settings) else "http"
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
+        raise ConfigError(f"api.listen: cannot listen on {settings.listen}: {cause}") from None
+    with listener:
+        local = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        yield listener, str(URL.build(scheme=scheme, host=local, port=listener.getsockname()[1]))
+
+
+@asynccontextmanager
+async def listening(app: web.Application, listener: socket.socket, settings: ApiSettings) -> AsyncIterator[None]:
+    # A compressed body would be larger than the length that it was admitted with.
+    runner = web.AppRunner(
+        app, access_log=None, handler_cancellation=True, shutdown_timeout=0.25, auto_decompress=False
+    )
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener.dup(), ssl_context=_tls(settings), backlog=BACKLOG).start()
+        yield
+    finally:
+        await runner.cleanup()
+
+
+def _tls(settings: ApiSettings) -> ssl.SSLContext | None:
+    if settings.cert_file is None:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(settings.cert_file, settings.key_file, password="")  # or OpenSSL would prompt
+    except OSError as error:
+        is_unreadable = not isinstance(error, ssl.SSLError)
+        cause = error.strerror if is_unreadable else "they must be a matching pair in PEM, with no passphrase"
+        files = f"{settings.cert_file} and {settings.key_file}"
+        raise ConfigError(f"api.cert_file, api.key_file: cannot use {files}: {cause}") from None
+    return context
