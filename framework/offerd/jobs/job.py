@@ -10,6 +10,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
+from offerd.hosts.operation import DEFAULT_OWNER
 from offerd.jobs.attempts import SIZE_LABEL, SPREAD_LABEL, Attempt, TaskName
 from offerd.jobs.shapes import Shape
 from offerd.jobs.spec import JobSpec
@@ -32,6 +33,8 @@ class JobRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     """While a service is being updated, the spec to roll back to."""
     updated_at: float = 0
     update_failure: str | None = None
+    owner: str = DEFAULT_OWNER
+    """Who submitted it."""
 
 
 class Phase(enum.Enum):

@@ -68,7 +68,7 @@ class Jobs(Service[Scheduler]):
     @operation("PUT /v1/jobs/{name}", fields=JobSpec)
     async def submit(self, name: JobName, **fields: Any) -> JobView:
         """Submit a job, or update a service. The same spec again changes nothing, even after the job has ended."""
-        job = self._table.submit(self._checked(name, fields))
+        job = self._table.submit(self._checked(name, fields), self.owner)
         return await self._committed(job)
 
     @operation("POST /v1/jobs/{name}/dry-run", fields=JobSpec)
@@ -79,9 +79,15 @@ class Jobs(Service[Scheduler]):
         return await what_if(self.backend, self._table.draft(spec))
 
     @operation("GET /v1/jobs")
-    async def list_jobs(self, state: JobState | None = None, offset: Count = 0, limit: Limit = PAGE) -> JobPage:
+    async def list_jobs(
+        self, state: JobState | None = None, offset: Count = 0, limit: Limit = PAGE, owner: str | None = None
+    ) -> JobPage:
         """The jobs, in order of submission."""
-        jobs = [job for job in self._table.jobs.values() if state is None or job.state == state]
+        jobs = [
+            job
+            for job in self._table.jobs.values()
+            if (state is None or job.state == state) and owner in (None, job.record.owner)
+        ]
         return JobPage(list(map(_summary, jobs[offset : offset + limit])), len(jobs))
 
     @operation("GET /v1/jobs/{name}")
@@ -329,6 +335,8 @@ def _summary(job: Job) -> JobSummary:
         stopping=record.killed and not record.outcome,
         updating=record.last_good is not None and not record.killed,
         update_failure=record.update_failure,
+        owner=record.owner,
+        run=record.run,
     )
 
 

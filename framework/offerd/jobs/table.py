@@ -9,6 +9,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from offerd.hosts.operation import DEFAULT_OWNER
 from offerd.jobs.attempts import OWNER, SUPERSEDED, TaskName
 from offerd.jobs.job import Job, JobRecord, Unit
 from offerd.jobs.lifecycle import Lifecycle
@@ -75,19 +76,19 @@ class JobTable:
             return job
         raise NotFound(f"there is no job {name!r}")
 
-    def draft(self, spec: JobSpec) -> Job:
+    def draft(self, spec: JobSpec, owner: str = DEFAULT_OWNER) -> Job:
         """A job that is not yet in the table."""
-        record = JobRecord(spec.stored, f"{self._rng.getrandbits(32):08x}", self._order + 1, self.clock())
+        record = JobRecord(spec.stored, f"{self._rng.getrandbits(32):08x}", self._order + 1, self.clock(), owner=owner)
         return Job(record, spec, shape_of(spec, self._gpu_attribute))
 
-    def submit(self, spec: JobSpec) -> Job:
+    def submit(self, spec: JobSpec, owner: str = DEFAULT_OWNER) -> Job:
         """The same spec again changes nothing. Another updates a service, or replaces a job that has ended."""
         job = self.jobs.get(spec.name)
         if job and job.spec.stored == spec.stored:
             return job
         self.quotas.check(spec)
         if job is None or job.record.outcome:
-            return self._start(spec)
+            return self._start(spec, owner)
         if job.record.killed or not (job.spec.is_service and spec.is_service):
             raise Conflict(f"job {job.name} has not ended, and its spec differs; kill it first, or use another name")
         if job.spec.volume and spec.volume and job.spec.volume.size != spec.volume.size:
@@ -104,7 +105,7 @@ class JobTable:
         if not job.record.outcome:
             raise Conflict(f"job {name} has not ended")
         self.quotas.check(job.spec)
-        return self._start(job.spec)
+        return self._start(job.spec, job.record.owner)
 
     def kill(self, job: Job) -> None:
         if not job.record.outcome and not job.record.killed:
@@ -131,11 +132,11 @@ class JobTable:
             if job.record.outcome:
                 self._retire(job)
 
-    def _start(self, spec: JobSpec) -> Job:
+    def _start(self, spec: JobSpec, owner: str) -> Job:
         self._make_room(spec.instances)
         if earlier := self.jobs.get(spec.name):
             self.forget(earlier)
-        job = self.draft(spec)
+        job = self.draft(spec, owner)
         self._add(job)
         self._store(job, job.record)
         return job

@@ -33,6 +33,9 @@ class JobSummary(View, frozen=True):
     updating: bool
     update_failure: str | None
     """Why the last update was rolled back."""
+    owner: str
+    run: str
+    """Part of its tasks' ids; an earlier job of the same name had another."""
 
 
 class JobView(JobSummary, frozen=True):
