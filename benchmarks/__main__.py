@@ -7,18 +7,24 @@ import time
 
 import uvloop
 
-from benchmarks import intake, matching, operations
+from benchmarks import end_to_end, intake, matching, operations, placement
 from benchmarks.options import Options
 from benchmarks.report import show, yardstick
 
-SUITES = {"intake": intake.run, "matching": matching.run, "operations": operations.run}
+SUITES = {
+    "intake": intake.run,
+    "matching": matching.run,
+    "placement": placement.run,
+    "end-to-end": end_to_end.run,
+    "operations": operations.run,
+}
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}")
     parser.add_argument("--hosts", type=int, default=Options.hosts, help="goals apply at %(default)s, the default")
-    parser.add_argument("--seed", type=int, default=Options.seed, help="of the irregular cluster")
+    parser.add_argument("--seed", type=int, default=Options.seed, help="of the irregular cluster, and of the tasks")
     parser.add_argument("--irregular", action="store_true", help="run every row on the irregular cluster")
     parser.add_argument("--repeats", type=int, default=Options.repeats, help="default: %(default)s")
     parser.add_argument("--markdown", action="store_true", help="print the tables for the docs")

@@ -14,6 +14,7 @@ from benchmarks.claims import CLAIMS, RANKERS, cpu_a_call, own_cpu
 from benchmarks.cluster import FRAMEWORK_ID, ROLES, Json, agents_reply, make_cluster, offers_event
 from benchmarks.options import Options
 from benchmarks.report import check
+from offerd.collector import calm_collector
 from offerd.config import Config
 from offerd.mesos.events import Event, Rescinded, decode_event
 from offerd.mesos.operator import Operator
@@ -27,6 +28,7 @@ ADD, ADD_AGAIN, RESCIND = "Add a decoded offer: first sight", "Add a decoded off
 
 class BarePool:
     def __init__(self, options: Options) -> None:
+        calm_collector()
         self.nodes = make_cluster(options)
         self._ids = itertools.count()
         self._agent_list = agents_reply([node.listing(5051, {}, node.total) for node in self.nodes])

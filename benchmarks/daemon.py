@@ -1,22 +1,29 @@
 """offerd as benchmarks run it: whole, with its SQLite store and HTTP API, and the means to measure it."""
 
 import asyncio
+import re
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import offerd
 from benchmarks.child import Child, invoke, until
 from benchmarks.cluster import ROLES
+from benchmarks.first_fit import first_fit
+from benchmarks.master import FINISHED
 from offerd import Hosts, TaskConfig
+from offerd.collector import calm_collector
+from offerd.jobs.job import Phase
+from offerd.jobs.service import Jobs
 
 TASK = TaskConfig.model_validate({"resource": {"cpuLimit": 0.25, "memLimitMb": 64}, "command": {"value": "true"}})
 INTERFACES = ("Python", "HTTP")
 HOSTS_A_LAUNCH = 200
-TICK_SECONDS = 0.001
+TICK_SECONDS, STALL_LIMIT_MS = 0.001, 50
 
 
 class Stall(NamedTuple):
@@ -38,6 +45,9 @@ class Daemon:
     def cpu(self) -> float:
         """Of every thread, the store's included."""
         return time.process_time()
+
+    def resident_megabytes(self) -> float:
+        return int(re.findall(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
 
     def state_folder(self) -> str:
         return self._state
@@ -61,6 +71,21 @@ class Daemon:
             await self._hosts.launch_together(
                 [{"id": offer.id.value, "tasks": [{"config": TASK}] * a_host} for offer in leased.host_offers]
             )
+
+    async def first_fit(self, count: int, size: dict[str, float], executor: dict[str, Any] | None = None) -> None:
+        await first_fit(self._hosts, count, size, executor)
+
+    async def submit(self, count: int, size: dict[str, float]) -> None:
+        await Jobs.of(self._hosts).submit("job", command="true", instances=count, resources=size)
+
+    async def reached(self, state: str, tasks: int) -> None:
+        """Return when that many tasks are in the state, and the job scheduler has caught up with them."""
+        await until(lambda: self._actor.pool.tasks.by_state[state] >= tasks)
+        jobs = self._hosts.backend.services[Jobs].table.jobs.values()
+        await until(
+            lambda: not any(job.phases[Phase.LAUNCHED if state == FINISHED else Phase.LAUNCHING] for job in jobs)
+        )
+        await self.settled()
 
     async def states(self) -> dict[str, int]:
         return (await self._hosts.status()).tasks
@@ -98,14 +123,17 @@ class Local:
 
 
 @asynccontextmanager
-async def running_daemon(master: str) -> AsyncIterator[Daemon]:
+async def running_daemon(
+    master: str, state: str | None = None, settings: dict[str, Any] | None = None
+) -> AsyncIterator[Daemon]:
     """It keeps its offers, and reads the agent list only when told to, so that no row includes another's work."""
-    mesos = {"roles": ROLES, "agent_list_interval": "1h"}
-    offers = {"hold": "never", "idle_after": "never"}
-    with tempfile.TemporaryDirectory(prefix="offerd-bench-") as state:
-        async with offerd.embed(master, state=state, listen="127.0.0.1:0", mesos=mesos, offers=offers) as hosts:
+    sections = {"offers": {"hold": "never", "idle_after": "never"}} | (settings or {})
+    sections["mesos"] = {"roles": ROLES, "agent_list_interval": "1h"} | sections.get("mesos", {})
+    calm_collector()  # as `offerd serve` does
+    with nullcontext(state) if state else tempfile.TemporaryDirectory(prefix="offerd-bench-") as folder:
+        async with offerd.embed(master, state=folder, listen="127.0.0.1:0", **sections) as hosts:
             await hosts.backend.listed.wait()
-            yield Daemon(hosts, state)
+            yield Daemon(hosts, folder)
 
 
 async def through(interface: str, daemon: Child, function: Callable[..., Awaitable[Any]], *args: Any) -> Any:

@@ -64,14 +64,17 @@ class Master:
         self._free = {node.id: dict(node.total) for node in self._nodes.values()}
         self._offers: dict[str, tuple[Node, Holding]] = {}
         self._tasks: dict[str, tuple[Node, Holding]] = {}
+        self._running: set[str] = set()
         self._unacknowledged: set[str] = set()
         self._calls: Counter[str] = Counter()
+        self._freed: dict[str, Node] = {}
+        self._launched, self._launched_at = 0, 0.0
         self._schedule: Json = {}
         self._down: list[Json] = []
         self.react()
 
     def react(self, states: Sequence[str] = (), reoffer: bool = False) -> None:
-        """Answer each launch with these states, and offer what a launch leaves or a task frees at once."""
+        """Answer each launch with these states, and offer again what launches leave and tasks free."""
         self._states, self._reoffer = states, reoffer
 
     def offer_all(self, a_record: int) -> None:
@@ -92,6 +95,11 @@ class Master:
 
     async def acknowledged(self) -> None:
         await until(lambda: not self._unacknowledged)
+
+    async def launched(self, tasks: int) -> float:
+        """Wait for that many launches in all. Returns the monotonic time of the latest."""
+        await until(lambda: self._launched >= tasks)
+        return self._launched_at
 
     def calls(self) -> Counter[str]:
         return self._calls
@@ -115,6 +123,8 @@ class Master:
         self._calls[kind] += 1
         if kind == "SUBSCRIBE":
             self._stream = transport
+            for offer_id in list(self._offers):
+                self._take_back(offer_id)
             self._event("SUBSCRIBED", {"framework_id": FRAMEWORK_ID, "heartbeat_interval_seconds": 3600})
             return SUBSCRIBED
         if kind == "ACKNOWLEDGE":
@@ -124,6 +134,9 @@ class Master:
         elif kind == "DECLINE":
             for offer_id in body["offer_ids"]:
                 self._take_back(offer_id["value"])
+        elif kind == "RECONCILE":
+            for task_id in [task["task_id"]["value"] for task in body["tasks"]] or list(self._tasks):
+                self._reconcile(task_id)
         elif kind == "KILL" and body["task_id"]["value"] in self._tasks:
             self._update(body["task_id"]["value"], "TASK_KILLED")
         return ACCEPTED
@@ -175,12 +188,22 @@ class Master:
             for task in operation["launch"]["task_infos"]:
                 task_id, holding = task["task_id"]["value"], to_holding(task["resources"])
                 self._tasks[task_id] = node, holding
+                self._launched, self._launched_at = self._launched + 1, time.monotonic()
                 if min(add(self._free[node.id], holding, -1).values()) < 0:
                     raise ValueError(f"task {task_id} overcommits {node.hostname}")
                 for state in self._states:
                     self._update(task_id, state)
+        self._free_up(node)
+
+    def _free_up(self, node: Node) -> None:
         if self._reoffer:
-            self._offer([node])
+            self._flush_soon()
+            self._freed[node.id] = node
+
+    def _reconcile(self, task_id: str) -> None:
+        if task_id in self._running:
+            ids = {"task_id": {"value": task_id}, "agent_id": {"value": self._tasks[task_id][0].id}}
+            self._event("UPDATE", {"status": ids | {"state": RUNNING, "reason": "REASON_RECONCILIATION"}})
 
     def _convert(self, node: Node, operation: Json) -> None:
         mark, sign = CONVERSIONS[operation["type"]]
@@ -210,23 +233,29 @@ class Master:
             },
         }
         self._event("UPDATE", {"status": status})
+        self._running.add(task_id)
         if state != RUNNING:
+            self._running.remove(task_id)
             del self._tasks[task_id]
             add(self._free[node.id], holding)
-            if self._reoffer:
-                self._offer([node])
+            self._free_up(node)
 
     def _event(self, kind: str, body: Json) -> None:
         self._send(msgspec.json.encode({"type": kind, kind.lower(): body}))
 
     def _send(self, record: bytes) -> None:
         """Each record is a chunk, and they go out together when the work in hand is done."""
-        if not self._unsent:
-            asyncio.get_running_loop().call_soon(self._flush)
+        self._flush_soon()
         framed = b"%d\n%b" % (len(record), record)
         self._unsent.append(b"%x\r\n%b\r\n" % (len(framed), framed))
 
+    def _flush_soon(self) -> None:
+        if not self._unsent and not self._freed:
+            asyncio.get_running_loop().call_soon(self._flush)
+
     def _flush(self) -> None:
+        self._offer(self._freed.values(), 100)
+        self._freed.clear()
         data, self._unsent = b"".join(self._unsent), []
         if self._stream and not self._stream.is_closing():
             self._stream.write(data)

@@ -38,7 +38,7 @@ class ServiceRow:
 
 async def run(options: Options) -> list[Table]:
     def row(name: str, samples: Sequence[float], quote: Quote) -> Row:
-        return Row(name, samples, [quote.peloton], most=quote.goal) if options.has_goals else Row(name, samples)
+        return Row(name, samples, [quote.peloton], limit=quote.goal) if options.has_goals else Row(name, samples)
 
     rows = []
     for cluster in options.with_irregular():

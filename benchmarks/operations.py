@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 
 from benchmarks.child import Child, spawned
 from benchmarks.cluster import make_cluster
-from benchmarks.daemon import INTERFACES, Stall, running_daemon, through
+from benchmarks.daemon import INTERFACES, STALL_LIMIT_MS, Stall, running_daemon, through
 from benchmarks.master import RUNNING, replaying_master
 from benchmarks.options import GOAL_HOSTS, Options
 from benchmarks.report import Table, WorkNotDone, check, figure, number, verdict
 from benchmarks.tour import Sample, tear_down, tour
 from offerd import Hosts
 
-SMALL_HOSTS, TASKS_A_HOST, STALL_LIMIT_MS = 100, 3, 50
+SMALL_HOSTS, TASKS_A_HOST = 100, 3
 EXEMPT = {("teardown", "Python"): "a daemon can be torn down only once, and that is timed over HTTP"}
 METHOD = (
     f"Wall time to the reply in ms, with {TASKS_A_HOST} running tasks a host. It includes the replaying master's time,"

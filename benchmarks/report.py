@@ -41,20 +41,32 @@ class Row:
     name: str
     ours: Sequence[float]
     peer: Sequence[float] = ()
-    most: float | None = None
+    limit: float | None = None
     """A goal for our own figure."""
     times: float | None = None
-    """A goal for the peer's figure over ours."""
+    """A goal for our lead over the peer."""
 
     def cells(self) -> list[str]:
         ours = median(self.ours)
-        ratio = median(self.peer) / ours if self.peer else 0
+        ratio = self._lead(ours, median(self.peer)) if self.peer else 0
         goal = ["", ""]
-        if self.most:
-            goal = [number(self.most), verdict(ours <= self.most)]
+        if self.limit:
+            goal = [number(self.limit), verdict(self._lead(ours, self.limit) >= 1)]
         elif self.times:
             goal = [f"{self.times:g}x", verdict(ratio >= self.times)]
         return [self.name, figure(self.ours), figure(self.peer), f"{number(ratio)}x" if ratio else "", *goal]
+
+    @staticmethod
+    def _lead(ours: float, other: float) -> float:
+        return other / ours
+
+
+class Rate(Row):
+    """More is better."""
+
+    @staticmethod
+    def _lead(ours: float, other: float) -> float:
+        return ours / other
 
 
 def verdict(met: bool) -> str:
@@ -76,6 +88,8 @@ class Table:
 
 def show(table: Table, markdown: bool) -> None:
     print(f"\n{'### ' if markdown else ''}{table.title}\n\n{table.method}\n")
+    if not table.rows:
+        return
     if markdown:
         for cells in (table.header, ["---"] * len(table.header), *(row.cells() for row in table.rows)):
             print(f"| {' | '.join(cells)} |", flush=True)

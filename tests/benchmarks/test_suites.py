@@ -42,7 +42,7 @@ def test_an_operation_without_a_benchmark_is_named():
 
 
 def test_a_row_holds_its_median_to_the_goal():
-    assert Row("add", [9, 4, 5], [20], most=5).cells() == ["add", "5 (4-9)", "20", "4x", "5", "met"]
+    assert Row("add", [9, 4, 5], [20], limit=5).cells() == ["add", "5 (4-9)", "20", "4x", "5", "met"]
     assert Row("offer", [11], [20], times=2).cells()[3:] == ["1.82x", "2x", "short"]
 
 

@@ -1,0 +1,144 @@
+"""Placement decisions, against Fenzo's quoted figures: the scheduler's own rounds on the real pool."""
+
+import asyncio
+import itertools
+import random
+import time
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from benchmarks.child import in_fresh_process
+from benchmarks.cluster import FRAMEWORK_ID, PLAIN, Node, offers_event
+from benchmarks.options import GOAL_HOSTS, Options
+from benchmarks.report import Rate, Table, WorkNotDone, against
+from offerd.collector import calm_collector
+from offerd.config import Config
+from offerd.core import Core
+from offerd.jobs.packing import Bin
+from offerd.jobs.placement import Round
+from offerd.jobs.spec import JobSpec
+from offerd.mesos.events import Event, decode_event
+
+BATCH, MANY_SHAPES = 200, 1000
+MIX = {1: 1.6, 4: 0.8, 6: 3.2 / 6}
+"""Cpus to tasks a host."""
+FENZO_RATES, FENZO_PACKED, GOAL = {GOAL_HOSTS // 5: 8150, GOAL_HOSTS: 2650}, 97.1, 25_000
+METHOD = (
+    "Hosts have 8 cpus, 8,000 MB and 10 ports. Tasks of 1, 4 and 6 cpus, enough to fill them, come shuffled,"
+    f" {BATCH} at a time; a batch's tasks of one shape are one job. With {MANY_SHAPES:,} shapes, cpus vary by a fifth"
+    " either way and memory is up to a fifth less, so nearly every task is a job. Timed, as CPU of the one thread:"
+    " entering the jobs in the queue, the scheduler's round (quotas, leases through the host service and its actor,"
+    " packing), spending the leases, and taking in each remainder as a new offer. Not timed: checking the specs,"
+    " making and decoding the offers, and dropping what did not fit. There is no TaskInfo, store or wire."
+)
+
+
+class Size(NamedTuple):
+    cpus: float
+    mem: int
+
+
+class Nowhere:
+    """A store that keeps nothing."""
+
+    async def load(self, kind: str) -> dict[str, str]:
+        return {}
+
+    async def write(self, batch: object) -> None:
+        pass
+
+
+def make_tasks(options: Options, shapes: int) -> list[Size]:
+    rng, tasks = random.Random(options.seed), []
+    for cpus, a_host in MIX.items():
+        sizes = {Size(cpus, 1000 * cpus): None}
+        while len(sizes) < -(-shapes // len(MIX)):
+            varied = round(cpus * rng.uniform(0.8, 1.2), 3)
+            sizes[Size(varied, round(1000 * varied * rng.uniform(0.8, 1)))] = None
+        tasks += itertools.islice(itertools.cycle(sizes), int(a_host * options.hosts))
+    rng.shuffle(tasks)
+    return tasks
+
+
+class Trial:
+    def __init__(self, core: Core, hosts: int) -> None:
+        self._core, self._pool, self._table = core, core.actor.pool, core.scheduler.table
+        nodes = (Node(number, {"cpus": 8, "mem": 8000}, 10, {}) for number in range(hosts))
+        self._nodes = {node.id: node for node in nodes}
+        self._ids = itertools.count()
+        self.seconds = self.placed = self.cpus = 0
+        self._pool.connected(FRAMEWORK_ID["value"])
+        self._pool.apply(self._offers(self._nodes.values()))
+
+    async def place(self, tasks: list[Size]) -> None:
+        table, actor = self._table, self._core.actor
+        specs = [
+            JobSpec(name=f"j{next(self._ids)}", command="true", instances=n, resources=size._asdict(), ports=["p"])
+            for size, n in Counter(tasks).items()
+        ]
+        started = time.process_time()
+        jobs = [table.submit(spec) for spec in specs]
+        table.review(len(tasks))
+        round = Round(table, self._core.hosts)
+        await round.run()
+        await actor.ask(self._spend, round.packer.bins)
+        self.seconds += time.process_time() - started
+        remainders = self._offers(map(self._use, round.packer.bins))
+        started = time.process_time()
+        await actor.ask(self._pool.apply, remainders)
+        self.seconds += time.process_time() - started
+        for job in jobs:
+            if job.ready:
+                table.kill(job)
+        table.review(len(tasks))
+
+    def _spend(self, bins: list[Bin]) -> None:
+        for bin in bins:
+            lease = self._pool.leases.get(bin.offer.id.value)
+            self._pool.offers.take(lease.host)
+            self._pool.leases.end(lease)
+
+    def _use(self, bin: Bin) -> Node:
+        """Counted from the specs, and not from the packer's own sums."""
+        node = self._nodes[bin.agent_id]
+        for seat in bin.seats:
+            wanted, ports = seat.unit.job.spec.resources, node.total["ports", PLAIN]
+            node.total["ports", PLAIN] = ports & ports - 1
+            for kind, amount in wanted.items():
+                node.total[kind, PLAIN] -= round(amount * 1000)
+            if not ports or min(node.total.values()) < 0:
+                raise WorkNotDone(f"{node.hostname} is overcommitted")
+            self.placed, self.cpus = self.placed + 1, self.cpus + wanted["cpus"]
+        return node
+
+    def _offers(self, nodes: Iterable[Node]) -> Event:
+        offers = [node.offer(f"O{next(self._ids)}", node.total) for node in nodes if any(node.total.values())]
+        return decode_event(offers_event(offers))
+
+
+async def place_all(options: Options, shapes: int) -> tuple[float, float]:
+    """Tasks placed a second, and the percentage of cpus in use at the end."""
+    calm_collector()
+    config, nowhere = Config.model_validate({"offers": {"hold": "never", "idle_after": "never"}}), Nowhere()
+    async with Core.open(config, nowhere, nowhere) as core:
+        trial, tasks = Trial(core, options.hosts), make_tasks(options, shapes)
+        await asyncio.sleep(0)
+        for start in range(0, len(tasks), BATCH):
+            await trial.place(tasks[start : start + BATCH])
+        return trial.placed / trial.seconds, 100 * trial.cpus / (8 * options.hosts)
+
+
+async def run(options: Options) -> list[Table]:
+    rows: list[Any] = []
+    for shapes, hosts in itertools.product((len(MIX), MANY_SHAPES), (options.hosts // 5, options.hosts)):
+        seeds = [replace(options, hosts=hosts, seed=options.seed + repeat) for repeat in range(options.repeats)]
+        rates, packed = zip(*[await in_fresh_process(place_all, seeded, shapes) for seeded in seeds], strict=True)
+        where, is_plain = f"{hosts:,} hosts, {shapes:,} shapes", shapes == len(MIX)
+        fenzo = [FENZO_RATES[hosts]] if options.has_goals else []
+        goal = {"limit": GOAL} if is_plain else {"times": 2}
+        rows.append(Rate(f"Tasks a second: {where}", rates, fenzo, **goal if fenzo else {}))
+        tightness = ([FENZO_PACKED], FENZO_PACKED) if fenzo and is_plain else ()
+        rows.append(Rate(f"Cpus packed, in %: {where}", packed, *tightness))
+    return [Table("Placement", f"{METHOD} Each repeat takes the next seed.", against("Fenzo, quoted"), rows)]
