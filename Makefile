@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LAUNCHER := tests/real_mesos/real-mesos
 
-.PHONY: install demo test lint mesos pymesos bench
+.PHONY: chaos failover install demo test lint mesos pymesos bench image-test lock
 
 install: .venv/.installed
 
@@ -26,6 +26,12 @@ pymesos: .venv/.pymesos
 bench: install pymesos
 	$(BIN)/python -m benchmarks $(ARGS)
 
+chaos: install
+	$(BIN)/python -m tests.chaos.campaign $(ARGS)
+
+failover: install
+	$(BIN)/python -m tests.chaos.failover $(ARGS)
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "offerd needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
@@ -44,3 +50,12 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-build-isolation "$$build"
 	$(BIN)/pip install --quiet --disable-pip-version-check pymesos
 	touch $@
+
+image-test: mesos
+	$(BIN)/python -m tests.deploy.image
+
+# The versions that the container image installs.
+lock:
+	set -e; venv=$$(mktemp -d); trap 'rm -rf "$$venv"' EXIT; $(PYTHON) -m venv "$$venv"; \
+	"$$venv/bin/pip" install --quiet --disable-pip-version-check .; \
+	{ echo '# Made by `make lock`.'; "$$venv/bin/pip" freeze --exclude offerd; } > requirements.txt
