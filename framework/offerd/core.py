@@ -14,6 +14,7 @@ from offerd.hosts.service import Hosts
 from offerd.jobs.scheduler import Scheduler
 from offerd.jobs.service import Jobs
 from offerd.jobs.table import JobTable
+from offerd.mesos.fencing import Fence, FencedTransport
 from offerd.mesos.operator import Operator
 from offerd.mesos.session import Session
 from offerd.mesos.transport import Transport
@@ -70,8 +71,15 @@ class Tasks:
 
 class Core:
     def __init__(
-        self, config: Config, journal: Journal, pool: Pool, transport: Transport, clock: Callable[[], float]
+        self,
+        config: Config,
+        journal: Journal,
+        pool: Pool,
+        transport: Transport,
+        clock: Callable[[], float],
+        fence: Fence | None,
     ) -> None:
+        transport = FencedTransport(transport, fence) if fence else transport
         self.config = config
         self.journal = journal
         self.actor = PoolActor(pool, journal, clock)
@@ -82,7 +90,10 @@ class Core:
         self.jobs = Jobs.of(self.hosts)
         self.failed = asyncio.Event()
         """One of the daemon's own tasks has died, so the process should end."""
+        self.deposed = fence.ended if fence else asyncio.Event()
+        """Another daemon may lead by now, so this one can neither write nor send."""
         self._transport = transport
+        self._elected = fence is not None
 
     @classmethod
     @asynccontextmanager
@@ -93,12 +104,13 @@ class Core:
         transport: Transport,
         clock: Callable[[], float] | None = None,
         rng: random.Random | None = None,
+        fence: Fence | None = None,
     ) -> AsyncIterator["Core"]:
         """With the stored state loaded and the actor running, but not yet subscribed."""
         clock, journal = clock or loop_clock(), Journal(store)
         pool = Pool(config, config.mesos, clock(), rng or random.Random())
         await pool.restore(journal)
-        core = cls(config, journal, pool, transport, clock)
+        core = cls(config, journal, pool, transport, clock, fence)
         await core.scheduler.restore()
         async with Tasks(core.failed) as tasks:
             tasks.start("store journal", journal.run())
@@ -106,13 +118,15 @@ class Core:
             try:
                 yield core
             finally:
-                await _briefly(core.actor.commit(lambda: None))
+                await core._briefly(lambda: core.actor.commit(lambda: None))
 
     @asynccontextmanager
     async def subscribed(self) -> AsyncIterator[None]:
         """Stay subscribed. On the way out the offers are declined, and the tasks left running."""
         actor, backend, context = self.actor, self.hosts.backend, self.actor.pool.context
-        session = Session(self.config.mesos, self._transport, context.framework_id, actor.deliver, context.rng)
+        session = Session(
+            self.config.mesos, self._transport, context.framework_id, actor.deliver, context.rng, self._elected
+        )
         async with Tasks(self.failed) as tasks:
             tasks.start("mesos subscription", session.run())
             tasks.start("job scheduler", self.scheduler.run())
@@ -121,15 +135,15 @@ class Core:
             try:
                 yield
             finally:
-                await _briefly(self._leave())
+                await self._briefly(self._leave)
 
     async def _leave(self) -> None:
         await self.actor.ask(self.actor.pool.leave)
         await self.actor.calls_answered()
 
-
-async def _briefly(step: Coroutine[Any, Any, None]) -> None:
-    """Stopping must not hang on a master or a store that has."""
-    with suppress(TimeoutError, OfferdError):
-        async with asyncio.timeout(LEAVE_SECONDS):
-            await step
+    async def _briefly(self, step: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Stopping must not hang on a master or a store that has."""
+        if not self.deposed.is_set():
+            with suppress(TimeoutError, OfferdError):
+                async with asyncio.timeout(LEAVE_SECONDS):
+                    await step()

@@ -3,27 +3,22 @@
 import asyncio
 import logging
 import signal
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import SecretStr
 
-from offerd.api.server import listening, make_app
 from offerd.config import Config, load_config
-from offerd.console.server import console
-from offerd.core import Core, Tasks
-from offerd.hosts.metrics import measure
+from offerd.core import Core
 from offerd.hosts.operation import DEFAULT_OWNER
-from offerd.hosts.plugins import load_plugin, run_plugin
+from offerd.hosts.plugins import load_plugin
 from offerd.hosts.service import Hosts
-from offerd.jobs.metrics import measure as measure_jobs
 from offerd.mesos.transport import HttpTransport
-from offerd.model.errors import OfferdError
+from offerd.model.errors import ConfigError, OfferdError
+from offerd.node import Node
 from offerd.store.folder import StateFolder
-from offerd.store.sqlite import SqliteStore
 
 log = logging.getLogger(__name__)
 FIRST_ATTEMPT_SECONDS = 10
@@ -31,41 +26,45 @@ FIRST_ATTEMPT_SECONDS = 10
 
 @asynccontextmanager
 async def running(config: Config, *, api: bool = True, dev_agents: int | None = None) -> AsyncIterator[Core]:
-    """Given `dev_agents`, the master is a simulated one with that many."""
-    plugins = {name: load_plugin(name) for name in config.plugins.run}
-    folder = StateFolder(config.store.state)
-    if config.jobs.secrets is None:
-        config = config.model_copy(update={"jobs": config.jobs.model_copy(update={"secrets": folder.path / "secrets"})})
+    """One spell as the leader. Given `dev_agents`, the master is a simulated one with that many."""
     async with AsyncExitStack() as stack:
-        stack.enter_context(folder.claimed("serve" if dev_agents is None else "dev"))
-        if dev_agents is not None:
-            config = await _simulate(stack, config, folder, dev_agents)
-        store = await SqliteStore.open(folder.database)
-        stack.push_async_callback(store.close)
-        transport = HttpTransport(config.mesos)
-        stack.push_async_callback(transport.close)
-        core = await stack.enter_async_context(Core.open(config, store, transport))
-        if api:  # before subscribing, so that a port in use leaves no trace on the master
-            await _serve_api(stack, core, folder)
-        await stack.enter_async_context(core.subscribed())
-        tasks = await stack.enter_async_context(Tasks(core.failed, vital=False))
-        for name, plugin in plugins.items():
-            tasks.start(f"plugin {name}", run_plugin(name, plugin, core.hosts))
-        yield core
+        node = await stack.enter_async_context(_node(config, api, dev_agents))
+        core = await node.lead(stack)
+
+        async def stop_if_deposed() -> None:
+            await core.deposed.wait()
+            await stack.aclose()
+
+        stopping = asyncio.create_task(stop_if_deposed(), name="waiting for the end of leadership")
+        try:
+            yield core
+        finally:
+            if core.deposed.is_set():
+                await stopping
+            stopping.cancel()
 
 
 async def serve(config: Config, dev_agents: int | None = None) -> None:
-    """Run until SIGTERM, SIGINT or a teardown."""
+    """Run until SIGTERM, SIGINT or a teardown. A leader that loses its place stands by again."""
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     if task := asyncio.current_task():
         task.set_name("offerd")
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
-    async with running(config, dev_agents=dev_agents) as core:
-        await _first({"a signal": stop, "a teardown": core.hosts.backend.torn_down, "a failure": core.failed})
-        if core.failed.is_set():
-            raise OfferdError("a part of the daemon has failed; its tasks keep running, and a restart finds them")
-        log.info("stopping")
+    async with _node(config, True, dev_agents) as node:
+        while not stop.is_set():
+            async with AsyncExitStack() as stack:
+                if (core := await _unless(stop, node.lead(stack))) is None:
+                    break
+                ends = {"a signal": stop, "a teardown": core.hosts.backend.torn_down, "a failure": core.failed}
+                await _first(ends | {"the end of leadership": core.deposed})
+                if core.failed.is_set():
+                    raise OfferdError(
+                        "a part of the daemon has failed; its tasks keep running, and a restart finds them"
+                    )
+                if any(end.is_set() for end in ends.values()):
+                    log.info("stopping")
+                    break
 
 
 @asynccontextmanager
@@ -81,6 +80,7 @@ async def embed(
     """Run the daemon in the caller's event loop. Leaving declines the offers, and leaves the tasks running.
 
     Other settings go by section, as in `offers={"hold": "never"}`. The HTTP API is served only given `listen`.
+    With a ZooKeeper store, entering waits to be elected; if the place is lost, every call raises `Unavailable`.
     """
     for section, key, value in (("mesos", "master", master), ("store", "state", state), ("api", "listen", listen)):
         sections[section] = {key: value} | sections.get(section, {})
@@ -91,25 +91,45 @@ async def embed(
         yield core.hosts.as_owner(owner)
 
 
+@asynccontextmanager
+async def _node(config: Config, api: bool, dev_agents: int | None) -> AsyncIterator[Node]:
+    plugins = {name: load_plugin(name) for name in config.plugins.run}
+    folder = StateFolder(config.store.state)
+    if config.jobs.secrets is None:
+        config = config.model_copy(update={"jobs": config.jobs.model_copy(update={"secrets": folder.path / "secrets"})})
+    if config.store.url and dev_agents is not None:
+        raise ConfigError("store.url: `offerd dev` keeps its state in its own folder")
+    async with AsyncExitStack() as stack:
+        stack.enter_context(folder.claimed("serve" if dev_agents is None else "dev"))
+        if dev_agents is not None:
+            config = await _simulate(stack, config, folder, dev_agents)
+        transport = HttpTransport(config.mesos)
+        stack.push_async_callback(transport.close)
+        node = Node(config, folder, transport, plugins)
+        if api:  # before anything else, so that a port in use leaves no trace on the master
+            stack.enter_context(node.bound())
+        yield node
+
+
 async def _simulate(stack: AsyncExitStack, config: Config, folder: StateFolder, agents: int) -> Config:
     from offerd.sim import simulated_master  # only `dev` pays for importing it
 
     sim = await stack.enter_async_context(simulated_master(folder.path / "sim", agents, cwd=Path.cwd()))
-    login = {"principal": sim.principal, "secret": SecretStr(sim.secret), "secret_file": None}
+    login = {"principal": sim.principal, "secret": SecretStr(sim.secret), "secret_file": None, "ca_file": None}
     mesos = config.mesos.model_copy(update={"master": sim.url, "authenticate_to_agents": True} | login)
     return config.model_copy(update={"mesos": mesos})
 
 
-async def _serve_api(stack: AsyncExitStack, core: Core, folder: StateFolder) -> None:
-    settings = core.config.api
-    token = settings.token.get_secret_value() if settings.token else folder.token()
-    measures = [partial(core.actor.ask, measure, core.hosts.backend), partial(measure_jobs, core.scheduler)]
-    app = make_app(core.hosts, [core.jobs], token, measures)
-    await stack.enter_async_context(console(app, core.hosts, core.config.console))
-    url = await stack.enter_async_context(listening(app, settings.listen))
-    folder.announce(url)
-    stack.callback(folder.announce, None)
-    log.info("listening on %s, with state in %s", url, folder.path)
+async def _unless(stop: asyncio.Event, step: Coroutine[Any, Any, Core]) -> Core | None:
+    work = asyncio.create_task(step, name="waiting to lead")
+    signalled = asyncio.create_task(stop.wait(), name="waiting for a signal")
+    try:
+        await asyncio.wait([work, signalled], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        signalled.cancel()
+        work.cancel()
+        await asyncio.wait([work])
+    return None if work.cancelled() else work.result()
 
 
 async def _first(events: dict[str, asyncio.Event]) -> None:

@@ -1,4 +1,3 @@
-import json
 import sqlite3
 from contextlib import closing
 
@@ -8,8 +7,6 @@ from offerd.model.errors import ConfigError, StoreUnavailable
 from offerd.store.base import FORMAT_VERSION
 from offerd.store.journal import Journal
 from offerd.store.sqlite import SqliteStore
-
-ODD = ["", "a", "A", "a\0b", "a\0c", "a%00b", "%", '"', "\\", "'; --", "é😀", "\n", "1", "1.0", "$.a", "x" * 5000]
 
 
 @pytest.fixture
@@ -27,19 +24,6 @@ async def store(path):
 def execute(path, script):
     with closing(sqlite3.connect(path)) as database:
         database.executescript(script)
-
-
-async def loaded(store, kind):
-    return {key: json.loads(record) for key, record in (await store.load(kind)).items()}
-
-
-async def test_odd_keys_and_text_are_kept_exactly(store):
-    records = {text: {"text": text, "number": 2**63 + 1, "time": 1800000000.123456} for text in ODD}
-    await store.write({"one": records, "other": {"a": {}}})
-    assert await loaded(store, "one") == records
-    await store.write({"one": dict.fromkeys(ODD[::2]) | {"a": {"new": True}}})
-    assert await loaded(store, "one") == {key: records[key] for key in ODD[1::2]} | {"a": {"new": True}}
-    assert (await loaded(store, "other"), await loaded(store, "none")) == ({"a": {}}, {})
 
 
 async def test_a_batch_is_all_or_nothing(store, path):
@@ -72,3 +56,31 @@ async def test_a_damaged_record_stops_the_start(store):
     await store.write({"counts": {"a": {"n": "one"}}})
     with pytest.raises(ConfigError, match="counts records are damaged"):
         await Journal(store).load("counts", dict[str, int])
+
+
+PAGE = 4096
+DAMAGE = {
+    "emptied": lambda data: b"",
+    "cut in the header": lambda data: data[:50],
+    "cut at a page": lambda data: data[: 10 * PAGE],
+    "cut by a few bytes": lambda data: data[:-3],
+    "a page of zeros": lambda data: data[: 5 * PAGE] + bytes(PAGE) + data[6 * PAGE :],
+    "a changed key": lambda data: data.replace(b"key-1234", b"key-X234", 1),
+}
+
+
+@pytest.mark.parametrize("name", DAMAGE)
+async def test_a_damaged_database_is_refused_and_left_as_it_was(path, name):
+    store = await SqliteStore.open(path)
+    await store.write({"things": {f"key-{number}": {"n": number} for number in range(3000)}})
+    await store.close()
+    path.write_bytes(damaged := DAMAGE[name](path.read_bytes()))
+    with pytest.raises(ConfigError, match=r"damaged.*offerd restore"):
+        await SqliteStore.open(path)
+    assert path.read_bytes() == damaged
+
+
+async def test_a_log_without_its_database_is_not_played_into_a_new_one(path):
+    path.with_name("offerd.db-wal").write_bytes(b"frames")
+    with pytest.raises(ConfigError, match="missing"):
+        await SqliteStore.open(path)

@@ -1,8 +1,10 @@
 """The async client: the same `Hosts`, with each operation carried over HTTP."""
 
+import asyncio
 import re
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -12,18 +14,23 @@ import msgspec
 from pydantic import BaseModel
 from yarl import URL
 
+from offerd.api.search import PROBE_SECONDS, STATUS_PATH, NotSent, Search, require_leader
 from offerd.api.server import JSON, OWNER_HEADER
+from offerd.api.trust import trust
 from offerd.hosts.operation import DEFAULT_OWNER, Operation
 from offerd.hosts.service import Hosts
-from offerd.model.errors import DaemonUnreachable, OfferdError, error_class
+from offerd.model.errors import DaemonUnreachable, NotLeader, OfferdError, error_class
 from offerd.store.folder import find_daemon
 
 CONNECT_SECONDS = 10
+_NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 
 
 class HttpRemote:
-    def __init__(self, url: str, http: aiohttp.ClientSession) -> None:
-        self._url = url
+    def __init__(self, urls: Sequence[str], http: aiohttp.ClientSession, state: Path | None) -> None:
+        self._trust = cache(lambda url: trust(url, state) or True)  # aiohttp pools connections by context
+        self._urls = urls
+        self._leader: str | None = None
         self._http = http
 
     async def call(self, operation: Operation, request: BaseModel, owner: str) -> Any:
@@ -38,48 +45,108 @@ class HttpRemote:
                 failure = lines.pop() if lines and lines[-1].startswith(b'{"error":') else None
                 yield list(map(decode, lines))
                 if failure:
-                    raise self._error(failure, operation, response.status)
+                    raise _error(failure, operation, response)
 
     @asynccontextmanager
     async def _request(
         self, operation: Operation, request: BaseModel, owner: str
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         fields = request.model_dump(mode="json", exclude_unset=True)
-        url = self._url + re.sub(r"{(\w+)}", lambda name: quote(fields.pop(name[1]), safe=""), operation.path)
+        path = re.sub(r"{(\w+)}", lambda name: quote(fields.pop(name[1]), safe=""), operation.path)
         body = msgspec.json.encode(fields) if operation.has_body else None
         if not operation.has_body:
-            url += "?" + urlencode({name: value for name, value in fields.items() if value is not None})
+            path += "?" + urlencode({name: value for name, value in fields.items() if value is not None})
         headers = {OWNER_HEADER: quote(owner), "Content-Type": JSON}
-        try:
-            async with self._http.request(
-                operation.method, URL(url, encoded=True), data=body, headers=headers
-            ) as response:
-                if response.status >= 400:
-                    raise self._error(await response.read(), operation, response.status)
+        search = Search(self._urls, self._leader)
+        for pause, url in search:
+            if pause:
+                await asyncio.sleep(pause)
+            try:
+                if search.needs_probe(url):
+                    await self._probe(url)
+                with _translating_errors(url):
+                    address = URL(url + path, encoded=True)
+                    response = await self._http.request(
+                        operation.method,
+                        address,
+                        data=body,
+                        headers=headers,
+                        allow_redirects=False,
+                        ssl=self._trust(url),
+                    )
+                    if response.status >= 300:
+                        raise _error(await response.read(), operation, response)
+                break
+            except (NotSent, NotLeader) as error:
+                search.missed(url, error)
+            except (DaemonUnreachable, asyncio.CancelledError):  # the caller may have tired of a frozen daemon
+                self._leader = None
+                raise
+        else:
+            self._leader = None
+            raise search.failure
+        self._leader = url
+        with _translating_errors(url):
+            async with response:
                 yield response
-        except msgspec.DecodeError as error:
-            raise DaemonUnreachable(f"{self._url} answered, but not as this version of offerd does: {error}") from None
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise DaemonUnreachable(f"no reply from offerd at {self._url}: {error}") from None
 
-    def _error(self, body: bytes, operation: Operation, status: int) -> OfferdError:
-        try:
-            fields = msgspec.json.decode(body)["error"]
-            kind, message = error_class(fields.pop("code")), fields.pop("message")
-        except (msgspec.DecodeError, KeyError, TypeError, AttributeError):
-            return DaemonUnreachable(f"{self._url} answered {status}, and not as offerd does")
-        return kind(message, **{name: value for name, value in fields.items() if name not in operation.errors.values()})
+    async def _probe(self, url: str) -> None:
+        with _translating_errors(url, NotSent):
+            async with (
+                asyncio.timeout(PROBE_SECONDS),
+                self._http.get(url + STATUS_PATH, allow_redirects=False, ssl=self._trust(url)) as reply,
+            ):
+                require_leader(url, msgspec.json.decode(await reply.read()))
+
+
+@contextmanager
+def _translating_errors(url: str, kind: type[DaemonUnreachable] = DaemonUnreachable) -> Iterator[None]:
+    try:
+        yield
+    except msgspec.DecodeError as error:
+        raise kind(f"{url} answered, but not as this version of offerd does: {error}") from None
+    except (aiohttp.ClientError, TimeoutError) as error:
+        kind = NotSent if isinstance(error, _NOT_CONNECTED) else kind
+        raise kind(f"no reply from offerd at {url}: {str(error) or 'it timed out'}") from None
+
+
+async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """On these errors aiohttp would send a PUT or a DELETE again."""
+    try:
+        return await send(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        if request.method == "GET" or isinstance(error, _NOT_CONNECTED):
+            raise
+        raise aiohttp.ClientError(f"{error}; the request may have been carried out") from None
+
+
+def _error(body: bytes, operation: Operation, response: aiohttp.ClientResponse) -> OfferdError:
+    try:
+        fields = msgspec.json.decode(body)["error"]
+        kind, message = error_class(fields.pop("code")), fields.pop("message")
+    except (msgspec.DecodeError, KeyError, TypeError, AttributeError):
+        return DaemonUnreachable(f"{response.url.origin()} answered {response.status}, and not as offerd does")
+    return kind(message, **{name: value for name, value in fields.items() if name not in operation.errors.values()})
 
 
 @asynccontextmanager
 async def connect(
-    url: str | None = None, token: str | None = None, *, owner: str = DEFAULT_OWNER, state: Path | str | None = None
+    url: str | Sequence[str] | None = None,
+    token: str | None = None,
+    *,
+    owner: str = DEFAULT_OWNER,
+    state: Path | str | None = None,
 ) -> AsyncIterator[Hosts]:
-    """The host service of a running daemon: at `url`, else at OFFERD_URL, else the one in a local state folder."""
-    url, token = find_daemon(url, token, Path(state) if state else None)
+    """The host service of a running daemon: at `url`, else at OFFERD_URL, else the one in a local state folder.
+
+    Given several URLs, as a list or with commas, it finds the leader among them, and again after a failover.
+    """
+    folder = Path(state) if state else None
+    urls, token = find_daemon(url if isinstance(url, str) else ",".join(url or ()), token, folder)
     async with aiohttp.ClientSession(
         headers={"Authorization": f"Bearer {token}"},
         timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+        middlewares=[_send_once],
         connector=aiohttp.TCPConnector(limit=0),  # waits and watches each keep a connection
     ) as http:
-        yield Hosts(None, owner, HttpRemote(url, http))
+        yield Hosts(None, owner, HttpRemote(urls.split(","), http, folder))

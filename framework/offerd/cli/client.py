@@ -2,8 +2,9 @@
 
 import http.client
 import json
+import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,9 +12,11 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from cyclopts import Parameter
 
+from offerd.api.search import PROBE_SECONDS, STATUS_PATH, NotSent, Search, require_leader
+from offerd.api.trust import trust
 from offerd.cli.text import Json
 from offerd.console.text import Columns, table
-from offerd.model.errors import ConfigError, DaemonUnreachable, OfferdError, error_class
+from offerd.model.errors import ConfigError, DaemonUnreachable, NotLeader, OfferdError, error_class
 from offerd.store.folder import find_daemon
 
 CONNECT_SECONDS = 10
@@ -38,7 +41,7 @@ class Client:
     state: Annotated[Path | None, Parameter(help="The state folder of the daemon to ask.")] = None
     json: Annotated[bool, Parameter(help="Print JSON.")] = False
 
-    def ask(self, method: str, path: str, **body: object) -> Json:
+    def ask(self, method: str, path: str, /, **body: object) -> Json:
         with self.open(method, path, json.dumps(body).encode() if body else None) as response:
             reply: Json = json.loads(response.read())
             return reply
@@ -82,16 +85,47 @@ class Client:
         timeout: float | None = REPLY_SECONDS,
         owner: str | None = None,
     ) -> Iterator[http.client.HTTPResponse]:
-        url, token = find_daemon(state=self.state)
-        if not (token.isascii() and token.isprintable()):
-            raise ConfigError("OFFERD_TOKEN: a token is printable ASCII")
-        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-        if owner:
-            headers["Offerd-Owner"] = quote(owner, errors="replace")
-        connection = _connection(url)
+        urls, token = find_daemon(state=self.state)
+        headers = _headers(token) | ({"Offerd-Owner": quote(owner, errors="replace")} if owner else {})
+        search = Search(urls.split(","))
+        with ExitStack() as stack:
+            for pause, url in search:
+                time.sleep(pause)
+                try:
+                    if search.needs_probe(url):
+                        self._probe(url, headers)
+                    response = stack.enter_context(self._exchange(url, method, path, body, headers, timeout))
+                    break
+                except (NotSent, NotLeader) as error:
+                    search.missed(url, error)
+            else:
+                raise search.failure
+            yield response
+
+    def leader(self) -> tuple[str, str]:
+        """The leading daemon's URL, and the token."""
+        urls, token = find_daemon(state=self.state)
+        search = Search(urls.split(","))
+        for pause, url in search:
+            time.sleep(pause)
+            try:
+                self._probe(url, _headers(token))
+            except (NotSent, NotLeader) as error:
+                search.missed(url, error)
+            else:
+                return url, token
+        raise search.failure
+
+    @contextmanager
+    def _exchange(
+        self, url: str, method: str, path: str, body: bytes | None, headers: dict[str, str], timeout: float | None
+    ) -> Iterator[http.client.HTTPResponse]:
+        connection = _connection(url, min(timeout or CONNECT_SECONDS, CONNECT_SECONDS), self.state)
+        kind: type[DaemonUnreachable] = NotSent
         try:
             with closing(connection):
                 connection.connect()
+                kind = DaemonUnreachable
                 connection.sock.settimeout(timeout)
                 connection.request(method, urlsplit(url).path + path, body, headers)
                 response = connection.getresponse()
@@ -99,24 +133,38 @@ class Client:
                     raise _failure(response.read())
                 yield response
         except (OSError, http.client.HTTPException) as error:
-            raise DaemonUnreachable(f"no reply from offerd at {url}: {error}") from None
+            raise kind(f"no reply from offerd at {url}: {error}") from None
         except ValueError:
-            raise DaemonUnreachable(f"{url} did not answer as offerd does") from None
+            raise kind(f"{url} did not answer as offerd does") from None
+
+    def _probe(self, url: str, headers: dict[str, str]) -> None:
+        try:
+            with self._exchange(url, "GET", STATUS_PATH, None, headers, PROBE_SECONDS) as response:
+                status = json.loads(response.read())
+        except DaemonUnreachable as error:
+            raise NotSent(str(error)) from None
+        require_leader(url, status)
 
 
 LOCAL = Client()
 
 
-def _connection(url: str) -> http.client.HTTPConnection:
-    kinds: dict[str, type[http.client.HTTPConnection]]
-    kinds = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
+def _headers(token: str) -> dict[str, str]:
+    if not (token.isascii() and token.isprintable()):
+        raise ConfigError("OFFERD_TOKEN: a token is printable ASCII")
+    return {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+
+
+def _connection(url: str, timeout: float, state: Path | None) -> http.client.HTTPConnection:
     if "@" in url:
         raise ConfigError("OFFERD_URL takes no credentials; set OFFERD_TOKEN")
     try:
         parts = urlsplit(url)
-        if parts.hostname and parts.port != 0:
-            return kinds[parts.scheme](parts.netloc, timeout=CONNECT_SECONDS)
-    except (KeyError, ValueError, http.client.InvalidURL):
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            if context := trust(url, state):
+                return http.client.HTTPSConnection(parts.netloc, timeout=timeout, context=context)
+            return http.client.HTTPConnection(parts.netloc, timeout=timeout)
+    except (ValueError, http.client.InvalidURL):
         pass
     raise ConfigError(f"OFFERD_URL: {url!r} is not an address; write it like http://127.0.0.1:7433")
 
@@ -126,7 +174,7 @@ def _failure(body: bytes) -> OfferdError:
     reply: Any = json.loads(body)
     match reply:
         case {"error": {"code": str(code), "message": str(message)}}:
-            return error_class(code)(message, reply=reply)
+            return error_class(code)(message, reply=reply, leader_url=reply["error"].get("leader_url"))
         case {"ready": False}:
             return error_class("Unavailable")("offerd is not ready; `offerd status` says why", reply=reply)
     raise ValueError(body)

@@ -21,6 +21,7 @@ from offerd.model.messages import Id
 log = logging.getLogger(__name__)
 
 FIRST_BACKOFF, MAX_BACKOFF = 0.1, 15
+RECLAIM_BACKOFF, ZOOKEEPER_BACKOFF = 0.5, 2
 STABLE_SECONDS = 5
 STRAGGLER_SECONDS = 60
 LAST_WORDS_SECONDS = 0.25
@@ -55,7 +56,10 @@ class Session:
         framework_id: str | None,
         deliver: Callable[[Event | Connected | Disconnected], None],
         rng: random.Random,
+        elected: bool = False,
     ) -> None:
+        """An `elected` daemon takes the framework back; its transport first confirms that it still leads."""
+        self._elected = elected
         self._settings = settings
         self._transport = transport
         self._framework_id = framework_id
@@ -71,8 +75,10 @@ class Session:
             try:
                 await self._subscribe()
             except _Refused as error:
+                if FAILED_OVER in str(error) and self._elected:
+                    backoff = min(backoff, RECLAIM_BACKOFF)
                 # A SUBSCRIBE that we gave up on may reach the master after its successor, and displace it.
-                if FAILED_OVER in str(error) and abandoned and self._age < STRAGGLER_SECONDS:
+                elif FAILED_OVER in str(error) and abandoned and self._age < STRAGGLER_SECONDS:
                     abandoned -= 1
                 elif final := _final_word(str(error), self._framework_id):
                     return self._deliver(final)
@@ -88,7 +94,8 @@ class Session:
             if self._age >= STRAGGLER_SECONDS:
                 abandoned = 0
             await asyncio.sleep(backoff * self._rng.uniform(0.5, 1))
-            backoff = min(backoff * 2 ** (1 / len(self._settings.masters)), MAX_BACKOFF)
+            masters = len(self._settings.masters)  # none, if ZooKeeper names the leader
+            backoff = min(backoff * 2 ** (1 / masters), MAX_BACKOFF) if masters else min(2 * backoff, ZOOKEEPER_BACKOFF)
 
     @property
     def _age(self) -> float:

@@ -3,11 +3,12 @@
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 from yarl import URL
 
+from offerd.mesos.zk_address import ZkAddress, is_zk, move_login, parse_zk
 from offerd.model.units import Duration
 from offerd.model.validation import Model, Name, TextList
 
@@ -37,7 +38,7 @@ def _parse_masters(masters: str) -> list[URL]:
 
 
 def _valid_masters(masters: str) -> str:
-    _parse_masters(masters)
+    (parse_zk if is_zk(masters) else _parse_masters)(masters)
     return masters
 
 
@@ -55,7 +56,18 @@ class MesosSettings(Model):
         str,
         BeforeValidator(lambda value: ",".join(map(str, value)) if isinstance(value, list) else value),
         AfterValidator(_valid_masters),
-    ] = Field(f"127.0.0.1:{DEFAULT_PORT}", description="`host:port`, `http(s)://host:port`, or several with commas")
+    ] = Field(
+        f"127.0.0.1:{DEFAULT_PORT}",
+        description="`host:port`, `http(s)://host:port`, several with commas, or `zk://host:port/path`",
+    )
+    zk_credential: SecretStr | None = Field(
+        None, description="`user:password` for a `zk://` master, if its URL has none"
+    )
+    zk_credential_file: Path | None = Field(None, description="A file that holds that `user:password`")
+    ca_file: Path | None = Field(
+        None,
+        description="The CA certificates, in PEM, that masters and agents are checked against; by default the system's",
+    )
     name: Name = Field("offerd", description="The framework's name, as the master shows it")
     roles: Annotated[TextList, AfterValidator(lambda roles: tuple(dict.fromkeys(map(_valid_role, roles))))] = Field(
         ("offerd",), min_length=1, description="The roles to take offers for; `*` cannot reserve"
@@ -74,13 +86,33 @@ class MesosSettings(Model):
 
     @cached_property
     def masters(self) -> list[URL]:
-        return _parse_masters(self.master)
+        return [] if self.zookeeper else _parse_masters(self.master)
+
+    @cached_property
+    def zookeeper(self) -> ZkAddress | None:
+        return parse_zk(self.master, self.zk_credential, self.zk_credential_file) if is_zk(self.master) else None
+
+    @cached_property
+    def uses_tls(self) -> bool:
+        """A `zk://` address has no scheme, so there a CA file says so."""
+        return self.ca_file is not None if self.zookeeper else any(url.scheme == "https" for url in self.masters)
 
     @cached_property
     def password(self) -> str | None:
         if self.secret_file:
             return self.secret_file.expanduser().read_text(encoding="utf-8-sig").strip()
         return self.secret.get_secret_value() if self.secret else None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _hide_login(cls, values: Any) -> Any:
+        return move_login(values, "master", "zk_credential")
+
+    @model_validator(mode="after")
+    def _has_usable_address(self) -> Self:
+        if not self.uses_tls and self.ca_file:  # in this order, so that a wrong ZooKeeper login shows now
+            raise ValueError("ca_file would protect nothing; write the master as https://host:port")
+        return self
 
     @model_validator(mode="after")
     def _has_whole_credentials(self) -> Self:

@@ -2,9 +2,10 @@
 
 import asyncio
 import base64
+import itertools
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
 from typing import NamedTuple, Protocol
 
 import aiohttp
@@ -14,10 +15,12 @@ from yarl import URL
 from offerd.mesos.calls import Json
 from offerd.mesos.link import Link, PipelinedLink
 from offerd.mesos.settings import MesosSettings
-from offerd.model.errors import MasterUnavailable
+from offerd.model.errors import ConfigError, MasterUnavailable
 
 MAX_REDIRECTS = 5
 CONNECT_SECONDS = 5
+# Mesos's default ciphers are all CBC with SHA-1, which Python leaves out. They come last, for masters with no better.
+CIPHERS = "ECDHE+AESGCM:ECDHE+CHACHA20:DHE+AESGCM:AES256-SHA:AES128-SHA"
 SCHEDULER_PATH, OPERATOR_PATH = "/api/v1/scheduler", "/api/v1"
 
 
@@ -44,9 +47,14 @@ class Transport(Protocol):
 class HttpTransport:
     def __init__(self, settings: MesosSettings) -> None:
         self._settings = settings
-        self._masters = list(settings.masters)
-        self._leader = self._masters[0]
-        self._tls = ssl.create_default_context() if any(url.scheme == "https" for url in self._masters) else None
+        self._masters = itertools.cycle(settings.masters)
+        self._tls = _tls(settings) if settings.uses_tls else None
+        self._detector = None
+        if settings.zookeeper:
+            from offerd.mesos.detector import Detector  # only ZooKeeper's users pay for importing kazoo
+
+            self._detector = Detector(settings.zookeeper, "https" if settings.uses_tls else "http")
+        self._leader = next(iter(settings.masters), URL())
         self._plain_headers = {"Content-Type": "application/json", "Accept": "application/json"}
         self._headers = dict(self._plain_headers)
         if settings.password is not None:
@@ -61,11 +69,20 @@ class HttpTransport:
 
     async def close(self) -> None:
         await self._http.close()
+        if self._detector:
+            await self._detector.close()
+
+    def _master(self, otherwise: URL) -> AbstractAsyncContextManager[URL]:
+        return self._detector.leader() if self._detector else nullcontext(otherwise)
 
     @asynccontextmanager
     async def subscribe(self, call: Json) -> AsyncIterator[Stream]:
-        first = self._masters[0]
-        self._masters.append(self._masters.pop(0))
+        first = next(self._masters, URL())
+        async with self._master(first) as master, self._subscribe(master, call) as stream:
+            yield stream
+
+    @asynccontextmanager
+    async def _subscribe(self, first: URL, call: Json) -> AsyncIterator[Stream]:
         with _translating_errors(first):
             async with asyncio.timeout(self._settings.call_timeout):
                 response = await self._post(first.with_path(SCHEDULER_PATH), call)
@@ -94,10 +111,11 @@ class HttpTransport:
             response.close()
 
     async def operate(self, call: Json) -> bytes:
-        with _translating_errors(self._leader):
-            async with asyncio.timeout(self._settings.call_timeout):
-                async with await self._post(self._leader.with_path(OPERATOR_PATH), call) as response:
-                    return await response.read()
+        async with self._master(self._leader) as master:
+            with _translating_errors(master):
+                async with asyncio.timeout(self._settings.call_timeout):
+                    async with await self._post(master.with_path(OPERATOR_PATH), call) as response:
+                        return await response.read()
 
     async def ask_agent(self, address: str, path: str, call: Json | None = None) -> bytes:
         headers = self._headers if self._settings.authenticate_to_agents else self._plain_headers
@@ -124,6 +142,17 @@ class HttpTransport:
             leader = URL(location if "//" in location else f"//{location}")
             url = URL.build(scheme=url.scheme, authority=leader.authority, path=url.path)
         raise MasterUnavailable(f"the masters redirect in a circle, last to {url.origin()}")
+
+
+def _tls(settings: MesosSettings) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=settings.ca_file and settings.ca_file.expanduser())
+    except OSError as error:
+        raise ConfigError(
+            f"mesos.ca_file: cannot read certificates in PEM from {settings.ca_file}: {error.strerror}"
+        ) from None
+    context.set_ciphers(CIPHERS)
+    return context
 
 
 async def _raise_for_status(response: aiohttp.ClientResponse) -> None:

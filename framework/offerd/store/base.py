@@ -1,12 +1,19 @@
 """What the daemon needs of a store."""
 
-from collections.abc import Mapping
-from typing import Protocol
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Protocol, TypeVar
+
+import msgspec
+
+from offerd.model.errors import ConfigError
 
 FORMAT_VERSION = 1
 
 Batch = Mapping[str, Mapping[str, object | None]]
 """Kind, then key, to a record that msgspec encodes as a JSON object. None deletes it."""
+Records = dict[str, dict[str, msgspec.Raw]]
+"""Kind, then key, to the record's JSON."""
 
 
 class Store(Protocol):
@@ -17,3 +24,19 @@ class Store(Protocol):
         """Make all of the batch durable or none of it. Raises `StoreUnavailable`."""
 
     async def close(self) -> None: ...
+
+
+S = TypeVar("S", bound=Store)
+
+
+@asynccontextmanager
+async def closing(store: S) -> AsyncIterator[S]:
+    try:
+        yield store
+    finally:
+        await store.close()
+
+
+def require_known_format(version: int, source: str) -> None:
+    if version > FORMAT_VERSION:
+        raise ConfigError(f"{source} has format {version}, from a newer offerd; this one reads up to {FORMAT_VERSION}")

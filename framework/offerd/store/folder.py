@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 from offerd.model.errors import ConfigError, DaemonUnreachable
 
@@ -38,15 +38,29 @@ class StateFolder:
             raise ConfigError(f"cannot use the state folder {self.path}: {error.strerror}") from None
         try:
             self._lock(lock)
-            if (owner := self._read("mode")) not in (None, mode):
+            if (owner := self.mode) not in (None, mode):
                 raise ConfigError(f"{self.path} holds the state of `offerd {owner}`; give another with --state")
             self._write("mode", mode)
             self._write("pid", str(os.getpid()))
             self.announce(None)
-            self.database.touch(0o600)
             yield
         finally:
             os.close(lock)
+
+    @property
+    def mode(self) -> Mode | None:
+        return cast(Mode | None, self._read("mode"))
+
+    def note_store(self, address: str | None) -> None:
+        """Remember that the state is in ZooKeeper or, given None, that it is here."""
+        self._keep("store", address)
+
+    def require_own_store(self) -> None:
+        """A forgotten `--store` must not bring an outdated database back, or start a second framework."""
+        if address := self._read("store"):
+            raise ConfigError(
+                f"the state of {self.path} is in {address}; give --store, or restore a backup into the folder"
+            )
 
     def _lock(self, lock: int) -> None:
         """A client that looks for a daemon holds the lock for an instant, so one refusal proves nothing."""
@@ -62,11 +76,11 @@ class StateFolder:
             self._write("token", token := secrets.token_urlsafe(32))
         return token
 
+    def adopt_token(self, token: str) -> None:
+        self._write("token", token)
+
     def announce(self, url: str | None) -> None:
-        if url:
-            self._write("url", url)
-        else:
-            (self.path / "url").unlink(missing_ok=True)
+        self._keep("url", url)
 
     def daemon(self) -> tuple[str, str] | None:
         """The URL and token of the daemon that runs here. A dead one's port may be someone else's by now."""
@@ -84,6 +98,12 @@ class StateFolder:
             return (self.path / name).read_text(encoding="utf-8-sig").strip() or None
         return None
 
+    def _keep(self, name: str, text: str | None) -> None:
+        if text:
+            self._write(name, text)
+        else:
+            (self.path / name).unlink(missing_ok=True)
+
     def _write(self, name: str, text: str) -> None:
         draft = self.path / f"{name}.new"
         try:
@@ -95,19 +115,17 @@ class StateFolder:
 
 
 def find_daemon(url: str | None = None, token: str | None = None, state: Path | None = None) -> tuple[str, str]:
-    """A URL and token: as given, else from OFFERD_URL and OFFERD_TOKEN, else from a state folder."""
+    """URLs with commas, and a token: as given, else from OFFERD_URL and OFFERD_TOKEN, else from a state folder."""
     url = url or (None if state else os.environ.get("OFFERD_URL", "").strip())
     token = token or os.environ.get("OFFERD_TOKEN", "").strip()
     chosen = state or os.environ.get("OFFERD_STORE__STATE")
     folders = [Path(chosen)] if chosen else [default_folder("serve"), default_folder("dev")]
     local = dict(filter(None, (StateFolder(folder).daemon() for folder in folders)))
-    if url:
-        url = (url if "://" in url else f"http://{url}").rstrip("/")
-    elif local:
-        url = next(iter(local))
-    else:
+    given = filter(None, map(str.strip, (url or "").split(",")))
+    urls = [(one if "://" in one else f"http://{one}").rstrip("/") for one in given] or list(local)[:1]
+    if not urls:
         raise DaemonUnreachable(
             f"no offerd is running on {' or '.join(map(str, folders))}; start one with `offerd serve` or"
             " `offerd dev`, or point to one with --state, or with OFFERD_URL and OFFERD_TOKEN"
         )
-    return url, token or local.get(url, "")
+    return ",".join(urls), token or next((local[one] for one in urls if one in local), "")

@@ -25,6 +25,8 @@ class Journal:
         self._listeners: list[Listener] = []
         self._writing = False
         self._wake = asyncio.Event()
+        self._flushes: set[asyncio.Future[StoreUnavailable | None]] = set()
+        self._stopped: StoreUnavailable | None = None
         self.problem: str | None = None
 
     async def load(self, kind: str, record_type: type[T]) -> dict[str, T]:
@@ -32,7 +34,7 @@ class Journal:
         try:
             return {key: decode(record) for key, record in (await self._store.load(kind)).items()}
         except msgspec.DecodeError as error:
-            raise ConfigError(f"the store's {kind} records are damaged: {error}") from None
+            raise ConfigError(f"the store's {kind} records are damaged: {error}; restore a backup") from None
 
     def write(self, batch: Batch) -> None:
         """Queue the records. They go out in one transaction, and must not change afterwards."""
@@ -51,16 +53,28 @@ class Journal:
     async def flush(self) -> None:
         """Return when all that is queued by now is durable. Raises `StoreUnavailable`."""
         outcome: asyncio.Future[StoreUnavailable | None] = asyncio.get_running_loop().create_future()
+        if self._stopped:
+            raise StoreUnavailable(str(self._stopped))
         self.after_commit(lambda error: None if outcome.done() else outcome.set_result(error))
-        if error := await outcome:
-            raise error
+        self._flushes.add(outcome)
+        try:
+            if error := await outcome:
+                raise error
+        finally:
+            self._flushes.discard(outcome)
 
     async def run(self) -> None:
-        while True:
-            await self._wake.wait()
-            self._wake.clear()
-            if await self._commit():
-                await asyncio.sleep(RETRY_SECONDS)
+        try:
+            while True:
+                await self._wake.wait()
+                self._wake.clear()
+                if await self._commit():
+                    await asyncio.sleep(RETRY_SECONDS)
+        finally:
+            self._stopped = StoreUnavailable(self.problem or "the daemon has stopped")
+            for outcome in self._flushes:
+                if not outcome.done():
+                    outcome.set_result(self._stopped)
 
     async def _commit(self) -> StoreUnavailable | None:
         batch, self._writes = self._writes, {}

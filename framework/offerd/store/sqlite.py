@@ -2,8 +2,9 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Self, TypeVar
 from urllib.parse import unquote
@@ -11,9 +12,10 @@ from urllib.parse import unquote
 import msgspec
 
 from offerd.model.errors import ConfigError, StoreUnavailable
-from offerd.store.base import FORMAT_VERSION, Batch
+from offerd.store.base import FORMAT_VERSION, Batch, Records, require_known_format
 
 T = TypeVar("T")
+SMALLEST_PAGE = 512
 APPLICATION_ID = int.from_bytes(b"ofrd")
 
 # One statement takes all of a kind's records, because sqlite3 gives up the GIL for each statement
@@ -30,6 +32,7 @@ _SCHEMA = f"""
     PRAGMA application_id = {APPLICATION_ID};
     PRAGMA user_version = {FORMAT_VERSION};
     COMMIT;
+    PRAGMA journal_mode = WAL;
 """
 
 
@@ -49,10 +52,13 @@ class SqliteStore:
         store = cls(path)
         try:
             await store._call(store._connect)
-        except StoreUnavailable as error:
+        except (StoreUnavailable, ConfigError) as error:
             store._thread.shutdown()
             raise ConfigError(str(error)) from None
         return store
+
+    async def dump(self) -> Records:
+        return await self._call(lambda: read_database(self._path))
 
     async def load(self, kind: str) -> dict[str, str]:
         (records,) = await self._call(lambda: self._database.execute(_LOAD, (kind,)).fetchone())
@@ -79,24 +85,61 @@ class SqliteStore:
         self._thread.shutdown()
 
     def _connect(self) -> None:
+        if not self._path.exists():
+            _create(self._path)
+        with _reading(self._path):
+            pass
         self._database = sqlite3.connect(self._path)
-        try:
-            (version,) = self._database.execute("PRAGMA user_version").fetchone()
-            (application,) = self._database.execute("PRAGMA application_id").fetchone()
-            (tables,) = self._database.execute("SELECT count(*) FROM sqlite_master").fetchone()
-            if application != APPLICATION_ID and (tables or version or application):
-                raise sqlite3.DatabaseError("it is some other program's database")
-            if version > FORMAT_VERSION:
-                raise sqlite3.DatabaseError(f"it has format {version}, and this offerd reads up to {FORMAT_VERSION}")
-            self._database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
-            if not version:
-                self._database.executescript(_SCHEMA)
-        except sqlite3.Error:
-            self._database.close()
-            raise
+        self._database.execute("PRAGMA synchronous = FULL")
 
     async def _call(self, function: Callable[[], T]) -> T:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, function)
         except sqlite3.Error as error:
             raise StoreUnavailable(f"cannot use the store {self._path}: {error}") from None
+
+
+def read_database(path: Path) -> Records:
+    """One statement reads it all, so a running daemon's batches are seen whole or not at all."""
+    records: Records = {}
+    with _reading(path) as database:
+        for kind, key, value in database.execute("SELECT kind, key, CAST(value AS BLOB) FROM records ORDER BY rowid"):
+            records.setdefault(kind, {})[unquote(key)] = msgspec.Raw(value)
+    return records
+
+
+def _create(path: Path) -> None:
+    """The file appears complete, so an empty one is a damaged one."""
+    draft, log = path.with_suffix(".new"), Path(f"{path}-wal")
+    if log.exists():
+        raise ConfigError(f"{path} is missing, but {log.name} is there; put the database back, or remove that too")
+    try:
+        draft.unlink(missing_ok=True)
+        draft.touch(0o600)
+        with closing(sqlite3.connect(draft)) as database:
+            database.executescript(_SCHEMA)
+        draft.replace(path)
+    except OSError as error:
+        raise ConfigError(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[sqlite3.Connection]:
+    """Read-only, so that a database that is refused stays as it was."""
+    advice = f"move {path.name}* aside, then run `offerd restore`"
+    try:
+        if path.stat().st_size < SMALLEST_PAGE:  # SQLite would take it for a new one, and delete its log
+            raise sqlite3.DatabaseError("it is too short to be a database")
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
+            if database.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
+                raise ConfigError(f"cannot use the store {path}: it is some other program's database")
+            require_known_format(database.execute("PRAGMA user_version").fetchone()[0], f"the store {path}")
+            if (verdict := database.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+                raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+            if path.stat().st_size % database.execute("PRAGMA page_size").fetchone()[0]:
+                raise sqlite3.DatabaseError("the database ends in the middle of a page")
+            yield database
+    except (sqlite3.OperationalError, OSError) as error:
+        raise ConfigError(f"cannot use the store {path}: {error}") from None
+    except (sqlite3.Error, UnicodeError) as error:
+        raise ConfigError(f"the store {path} is damaged ({error}); {advice}") from None

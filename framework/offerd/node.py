@@ -1,0 +1,134 @@
+"""One daemon's two roles: it stands by until it is elected, then leads. With SQLite it is elected at once."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from aiohttp import web
+from yarl import URL
+
+from offerd.api.listener import bound, listening
+from offerd.api.server import make_app
+from offerd.api.standby import Standby
+from offerd.api.trust import publish_certificate
+from offerd.config import Config
+from offerd.console.protocol import PATH as CONSOLE_PATH
+from offerd.console.server import console
+from offerd.core import Core, Tasks
+from offerd.hosts.metrics import measure
+from offerd.hosts.plugins import Plugin, run_plugin
+from offerd.hosts.service import Hosts
+from offerd.jobs.metrics import measure as measure_jobs
+from offerd.jobs.service import Jobs
+from offerd.mesos.transport import Transport
+from offerd.mesos.zk_address import ZkAddress
+from offerd.model.errors import ConfigError
+from offerd.model.validation import split_address
+from offerd.store.base import closing
+from offerd.store.folder import StateFolder
+from offerd.store.sqlite import SqliteStore
+
+if TYPE_CHECKING:
+    from offerd.store.shared import SharedStore
+
+log = logging.getLogger(__name__)
+JOIN_SECONDS = 2
+
+
+class Node:
+    def __init__(
+        self, config: Config, folder: StateFolder, transport: Transport, plugins: Mapping[str, Plugin]
+    ) -> None:
+        self._config = config
+        self._folder = folder
+        self._transport = transport
+        self._plugins = plugins
+        self._socket: socket.socket | None = None
+        self._advertised: str | None = None
+        self._has_joined = False
+
+    @contextmanager
+    def bound(self) -> Iterator[None]:
+        """The port stays open from one role to the next."""
+        settings = self._config.api
+        with bound(settings) as (self._socket, url):
+            is_wildcard = split_address(settings.listen)[0] in ("0.0.0.0", "::")
+            self._advertised = settings.advertise or (str(URL(url).with_host(socket.getfqdn())) if is_wildcard else url)
+            self._token()  # clients read it as soon as they find the URL
+            publish_certificate(settings.cert_file, self._folder.path)
+            self._folder.announce(url)
+            log.info("listening on %s, with state in %s", url, self._config.store.address or self._folder.path)
+            try:
+                yield
+            finally:
+                self._folder.announce(None)
+
+    async def lead(self, stack: AsyncExitStack) -> Core:
+        """Closing the stack ends the spell as leader."""
+        if address := self._config.store.address:
+            core = await self._await_election(stack, address)
+        else:
+            self._folder.require_own_store()
+            store = await stack.enter_async_context(closing(await SqliteStore.open(self._folder.database)))
+            core = await stack.enter_async_context(Core.open(self._config, store, self._transport))
+        measures = [partial(core.actor.ask, measure, core.hosts.backend), partial(measure_jobs, core.scheduler)]
+        if self._socket:
+            app = make_app(core.hosts, [core.jobs], self._token(), measures, self._config.api.tokens)
+            await stack.enter_async_context(console(app, core.hosts, self._config.console))
+        await stack.enter_async_context(core.subscribed())
+        tasks = await stack.enter_async_context(Tasks(core.failed, vital=False))
+        if self._socket:  # it closes before the slower steps, so a deposed leader gives no stale answers
+            await stack.enter_async_context(listening(app, self._socket, self._config.api))
+        for name, plugin in self._plugins.items():
+            tasks.start(f"plugin {name}", run_plugin(name, plugin, core.hosts))
+        return core
+
+    async def _await_election(self, stack: AsyncExitStack, address: ZkAddress) -> Core:
+        from offerd.store.shared import SharedStore  # only ZooKeeper's users pay for importing kazoo
+
+        standby = Standby(self._config.mesos)
+        shared = SharedStore(address, self._config.store, standby.report)
+        if not self._has_joined:
+            await self._join(shared, standby)
+            self._folder.note_store(str(address))
+        async with self._standing_by(standby):
+            store = await stack.enter_async_context(shared.elected(self._advertised))
+            return await stack.enter_async_context(Core.open(self._config, store, self._transport, fence=store.term))
+
+    async def _join(self, shared: "SharedStore", standby: Standby) -> None:
+        """Clients wait a moment for the shared token. If ZooKeeper is slow, the folder's copy serves meanwhile."""
+        shares_token = self._socket is not None and self._config.api.token is None
+        if shares_token and self._config.store.open_nodes:
+            raise ConfigError("store.open_nodes: anyone could read a token kept there; give every daemon OFFERD_TOKEN")
+        joining = asyncio.create_task(shared.join(self._token() if shares_token else None), name="joining the store")
+        try:
+            await asyncio.wait([joining], timeout=JOIN_SECONDS)
+            if not joining.done():
+                async with self._standing_by(standby):
+                    await joining
+        finally:
+            joining.cancel()
+        if token := joining.result():
+            self._folder.adopt_token(token)
+        self._has_joined = True
+
+    @asynccontextmanager
+    async def _standing_by(self, standby: Standby) -> AsyncIterator[None]:
+        async def refuse(_: web.Request) -> web.Response:
+            raise standby.refusal()
+
+        async with AsyncExitStack() as stack:
+            if self._socket:
+                hosts = Hosts(None, remote=standby)
+                app = make_app(hosts, [Jobs.of(hosts)], self._token(), [], self._config.api.tokens)
+                app.router.add_get(CONSOLE_PATH, refuse)
+                await stack.enter_async_context(listening(app, self._socket, self._config.api))
+            yield
+
+    def _token(self) -> str:
+        given = self._config.api.token
+        return given.get_secret_value() if given else self._folder.token()

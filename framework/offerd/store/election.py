@@ -1,0 +1,115 @@
+"""Who leads, and the fence on what the leader writes."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import msgspec
+from kazoo.exceptions import BadVersionError, KazooException, NodeExistsError, NoNodeError  # type: ignore[import-untyped]
+
+from offerd.mesos.zookeeper import RETRY_SECONDS, NoReply, ZooKeeper
+from offerd.model.errors import ConfigError, StoreUnavailable
+from offerd.store.layout import EPOCH, LEADER, TOKEN
+
+CONFIRMATIONS_A_TIMEOUT = 5
+_REPEATED = (BadVersionError, NodeExistsError, NoNodeError)
+
+
+class Candidate(msgspec.Struct, frozen=True):
+    url: str | None
+    id: str = msgspec.field(default_factory=lambda: secrets.token_hex(8))
+
+
+async def shared_token(zookeeper: ZooKeeper, proposed: str) -> str:
+    """The first daemon's token becomes everyone's."""
+    while (node := await zookeeper.get(TOKEN)) is None:
+        with suppress(NodeExistsError):
+            await zookeeper.call(zookeeper.client.create_async, zookeeper.path(TOKEN), proposed.encode())
+    if not (node.data.strip() and node.data.isascii()):
+        raise ConfigError(f"the store {zookeeper.address} is damaged (its {TOKEN} is not a token); delete that node")
+    return node.data.decode().strip()
+
+
+async def contend(zookeeper: ZooKeeper, candidate: Candidate) -> "Term | Candidate":
+    """Become the leader, or tell who is and watch it. After a lost reply, call it again."""
+    claim = msgspec.json.encode(candidate)
+    while (leader := await zookeeper.get(LEADER, watch=True)) is None:
+        transaction = zookeeper.client.transaction()
+        transaction.create(zookeeper.path(LEADER), claim, ephemeral=True)
+        transaction.set_data(zookeeper.path(EPOCH), claim)
+        if (failure := await zookeeper.commit(transaction)) and not isinstance(failure[1], NodeExistsError):
+            raise failure[1]
+    if leader.data == claim and (epoch := await zookeeper.get(EPOCH)) and epoch.data == claim:
+        return Term(zookeeper, epoch.version)
+    with suppress(msgspec.DecodeError):
+        if leader.data != claim:
+            return msgspec.json.decode(leader.data, type=Candidate)
+    return Candidate(None)
+
+
+class Term:
+    """One spell as the leader. It ends at a refused write, or after a session timeout with none accepted."""
+
+    def __init__(self, zookeeper: ZooKeeper, epoch: int) -> None:
+        self.zookeeper = zookeeper
+        self.epoch = epoch
+        self.ended = asyncio.Event()
+        self.reason = ""
+        self._until = time.monotonic() + zookeeper.timeout
+
+    @asynccontextmanager
+    async def kept(self) -> AsyncIterator[None]:
+        keeper = asyncio.create_task(self._keep(), name="leadership keeper")
+        try:
+            yield
+        finally:
+            keeper.cancel()
+            self.end("it has resigned")
+
+    def end(self, reason: str) -> None:
+        self.reason = self.reason or reason
+        self.ended.set()
+
+    def holds(self) -> bool:
+        if time.monotonic() >= self._until:
+            self.end(f"ZooKeeper has not confirmed it for {self.zookeeper.timeout:g} s")
+        return not self.ended.is_set()
+
+    async def confirm(self) -> bool:
+        with suppress(StoreUnavailable):
+            await self.commit(lambda _: None)
+        return self.holds()
+
+    async def commit(self, fill: Callable[[Any], object]) -> None:
+        """Carry out a transaction exactly once, or end the term. Its first operation must fail if repeated."""
+        in_doubt = False
+        while self.holds():
+            transaction = self.zookeeper.client.transaction()
+            transaction.check(self.zookeeper.path(EPOCH), self.epoch)
+            transaction.check(self.zookeeper.path(LEADER), -1)
+            fences = len(transaction.operations)
+            fill(transaction)
+            sent_at = time.monotonic()
+            try:
+                async with asyncio.timeout(self._until - sent_at):
+                    failure = await self.zookeeper.commit(transaction)
+            except (NoReply, TimeoutError):
+                in_doubt = True
+                await asyncio.sleep(RETRY_SECONDS)
+                continue
+            except KazooException as error:
+                failure = fences + 1, error
+            # Behind the fence there is no other writer, so what is in the way of a repeat is its own first try.
+            if failure is None or (in_doubt and failure[0] == fences and isinstance(failure[1], _REPEATED)):
+                self._until = max(self._until, sent_at + self.zookeeper.timeout)
+                return
+            fenced = failure[0] < fences
+            self.end("its ZooKeeper session has ended" if fenced else self.zookeeper.explain(failure[1]))
+        raise StoreUnavailable(f"this daemon is no longer the leader: {self.reason}")
+
+    async def _keep(self) -> None:
+        while await self.confirm():
+            await self.zookeeper.next_change(self.zookeeper.timeout / CONFIRMATIONS_A_TIMEOUT)

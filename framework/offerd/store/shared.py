@@ -1,0 +1,114 @@
+"""The ways into a ZooKeeper store: as a daemon that waits its turn, as a reader, or as its only user."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import TypeVar
+
+from kazoo.exceptions import KazooException  # type: ignore[import-untyped]
+
+from offerd.mesos.zk_address import ZkAddress
+from offerd.mesos.zookeeper import RETRY_SECONDS, NoReply, ZooKeeper
+from offerd.model.errors import ConfigError, Conflict, NotFound, StoreUnavailable
+from offerd.store import layout
+from offerd.store.base import Records, closing
+from offerd.store.election import Candidate, Term, contend, shared_token
+from offerd.store.settings import StoreSettings
+from offerd.store.zookeeper import ZooKeeperStore
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+Report = Callable[[str, str | None], None]
+"""Takes what a standby waits for, and the leader's URL."""
+
+
+class SharedStore:
+    def __init__(self, address: ZkAddress, settings: StoreSettings, report: Report = lambda *_: None) -> None:
+        self._address = address
+        self._settings = settings
+        self._report = report
+        self._situation = ""
+
+    async def join(self, token: str | None) -> str | None:
+        """Make the store or check it, without changing one that exists. Given a token, return the shared one."""
+        async with self._session() as zookeeper:
+            await self._patiently(zookeeper, lambda: layout.prepare(zookeeper, self._settings.open_nodes))
+            await self._patiently(zookeeper, lambda: layout.read(zookeeper))
+            return await self._patiently(zookeeper, lambda: shared_token(zookeeper, token)) if token else None
+
+    @asynccontextmanager
+    async def elected(self, url: str | None) -> AsyncIterator[ZooKeeperStore]:
+        """Wait to become the leader. Leaving resigns."""
+        while True:
+            async with self._session() as zookeeper:
+                term = await self._await_turn(zookeeper, Candidate(url))
+                self._tell("it has been elected, and is loading the state")
+                async with term.kept():
+                    if store := await self._load(term):
+                        log.info("leading, in epoch %d", term.epoch)
+                        async with closing(store):
+                            yield store
+                        if term.ended.is_set():
+                            log.warning("no longer the leader: %s", term.reason)
+                        return
+
+    async def read(self) -> Records:
+        async with self._session() as zookeeper:
+            with _explained(zookeeper):
+                if not await layout.exists(zookeeper):
+                    raise NotFound(f"there is no store at {self._address}")
+                return (await layout.read(zookeeper))[1]
+
+    @asynccontextmanager
+    async def alone(self) -> AsyncIterator[ZooKeeperStore]:
+        """Lead without waiting, so that no daemon can meanwhile."""
+        async with self._session() as zookeeper:
+            with _explained(zookeeper):
+                await layout.prepare(zookeeper, self._settings.open_nodes)
+                await layout.read(zookeeper)
+                if isinstance(term := await contend(zookeeper, Candidate(None)), Candidate):
+                    raise Conflict(f"{self._address} is in use by {term.url or 'a daemon'}; stop every daemon first")
+                async with term.kept(), closing(await ZooKeeperStore.open(term)) as store:
+                    yield store
+
+    @asynccontextmanager
+    async def _session(self) -> AsyncIterator[ZooKeeper]:
+        async with ZooKeeper.session(self._address, self._settings.session_timeout) as zookeeper:
+            zookeeper.client.default_acl = layout.acl(zookeeper, self._settings.open_nodes)
+            yield zookeeper
+
+    async def _await_turn(self, zookeeper: ZooKeeper, candidate: Candidate) -> Term:
+        while isinstance(found := await self._patiently(zookeeper, lambda: contend(zookeeper, candidate)), Candidate):
+            self._tell(f"the leader is {found.url or 'a process that serves no API'}", found.url)
+            await zookeeper.next_change(zookeeper.timeout)
+        return found
+
+    async def _load(self, term: Term) -> ZooKeeperStore | None:
+        store = await self._patiently(term.zookeeper, lambda: ZooKeeperStore.open(term))
+        return store if term.holds() else None
+
+    async def _patiently(self, zookeeper: ZooKeeper, step: Callable[[], Awaitable[T]]) -> T:
+        with _explained(zookeeper):
+            while True:
+                try:
+                    return await step()
+                except NoReply as error:
+                    self._tell(str(error), level=logging.WARNING)
+                    await asyncio.sleep(RETRY_SECONDS)
+
+    def _tell(self, situation: str, leader_url: str | None = None, level: int = logging.INFO) -> None:
+        if situation != self._situation:
+            log.log(level, "standing by: %s", situation)
+        self._situation = situation
+        self._report(situation, leader_url)
+
+
+@contextmanager
+def _explained(zookeeper: ZooKeeper) -> Iterator[None]:
+    try:
+        yield
+    except NoReply as error:
+        raise StoreUnavailable(str(error)) from None
+    except KazooException as error:
+        raise ConfigError(zookeeper.explain(error)) from None

@@ -1,0 +1,132 @@
+"""The shared store: a short log of batches, which is folded into segments, which are compacted into one.
+
+The leader keeps the compressed bytes, so it never reads them back.
+"""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Sequence
+from typing import Any, Self
+
+import msgspec
+from kazoo.exceptions import KazooException  # type: ignore[import-untyped]
+
+from offerd.mesos.zookeeper import NoReply
+from offerd.model.errors import StoreUnavailable
+from offerd.store import frames, layout
+from offerd.store.base import Batch, Records
+from offerd.store.election import Term
+from offerd.store.layout import LOG, MANIFEST, PART_BYTES, PARTS, Contents, Manifest, Segment
+
+log = logging.getLogger(__name__)
+MAX_LOG_ENTRIES = 256
+MAX_SEGMENTS = 32
+LEAST_COMPACTED_BYTES = 256 * 1024
+INLINE_BYTES = 32 * 1024  # compressing this much is quicker than waking a thread
+
+
+class ZooKeeperStore:
+    def __init__(self, term: Term, contents: Contents, records: Records) -> None:
+        self.term = term
+        self._path = term.zookeeper.path
+        self._manifest, self._version, self._segments, self._log = contents
+        self._records: Records | None = records
+        self._names = (f"{term.epoch}.{number}" for number in itertools.count())
+        self._writing = asyncio.Lock()
+        self._compaction: asyncio.Task[None] | None = None
+
+    @classmethod
+    async def open(cls, term: Term) -> Self:
+        return cls(term, *await layout.read(term.zookeeper))
+
+    async def dump(self) -> Records:
+        async with self._writing:
+            if self._records is None:
+                self._records = await asyncio.to_thread(frames.replay, self._segments + self._log)
+            return self._records
+
+    async def load(self, kind: str) -> dict[str, str]:
+        return {key: str(record, "utf-8", "replace") for key, record in (await self.dump()).get(kind, {}).items()}
+
+    async def write(self, batch: Batch) -> None:
+        texts = list(frames.encode(batch))
+        async with self._writing:
+            is_small = sum(map(len, texts)) <= INLINE_BYTES
+            run = frames.pack(texts) if is_small else await asyncio.to_thread(frames.pack, texts)
+            self._records = None
+            try:
+                if len(self._log) < MAX_LOG_ENTRIES and sum(map(len, self._log)) + len(run) <= PART_BYTES:
+                    await self._append(run)
+                else:
+                    await self._fold(run)
+            except asyncio.CancelledError:
+                self.term.end("a write was abandoned, and may yet land")
+                raise
+
+    async def close(self) -> None:
+        if self._compaction:
+            self._compaction.cancel()
+            await asyncio.wait([self._compaction])
+
+    @property
+    def _next(self) -> int:
+        return self._manifest.through + len(self._log) + 1
+
+    async def _append(self, run: bytes) -> None:
+        def fill(transaction: Any) -> None:
+            transaction.create(self._path(layout.entry(self._next)), run)
+            transaction.set_data(self._path(LOG), b"%d" % self._next)
+
+        await self.term.commit(fill)
+        self._log.append(run)
+
+    async def _fold(self, run: bytes) -> None:
+        """The log and this batch become a segment. Its parts count for nothing until the manifest names them."""
+        run = b"".join([*self._log, run])
+        await self._publish(Manifest(self._next, (*self._manifest.segments, await self._upload(run))))
+        self._segments, self._log = [*self._segments, run], []
+        base, *later = map(len, self._segments)
+        is_due = len(later) >= MAX_SEGMENTS or sum(later) > max(base, LEAST_COMPACTED_BYTES)
+        if is_due and (self._compaction is None or self._compaction.done()):
+            self._compaction = asyncio.create_task(self._compact(), name="store compaction")
+
+    async def _upload(self, run: bytes) -> Segment:
+        segment = Segment(next(self._names), len(run))
+        for number, part in enumerate(segment.parts):
+            await self._create(part, run[number * PART_BYTES : (number + 1) * PART_BYTES])
+        return segment
+
+    async def _create(self, name: str, data: bytes) -> None:
+        await self.term.commit(lambda transaction: transaction.create(self._path(name), data))
+
+    async def _publish(self, manifest: Manifest) -> None:
+        def fill(transaction: Any) -> None:
+            transaction.set_data(self._path(MANIFEST), msgspec.json.encode(manifest), self._version)
+            if manifest.through > self._manifest.through:
+                transaction.set_data(self._path(LOG), b"%d" % manifest.through)
+                for number in range(self._manifest.through + 1, manifest.through):
+                    transaction.delete(self._path(layout.entry(number)))
+
+        await self.term.commit(fill)
+        self._manifest, self._version = manifest, self._version + 1
+
+    async def _compact(self) -> None:
+        """Writes go on meanwhile, and wait only for the change of manifest."""
+        old = self._segments
+        run = await asyncio.to_thread(lambda: frames.pack(frames.encode(frames.replay(old))))
+        try:
+            segment = await self._upload(run)
+            async with self._writing:
+                await self._publish(Manifest(self._manifest.through, (segment, *self._manifest.segments[len(old) :])))
+                self._segments = [run, *self._segments[len(old) :]]
+                # These include the parts that an earlier leader uploaded and never published.
+                parts = {f"{PARTS}/{name}" for name in await self.term.zookeeper.children(PARTS)}
+                unused = sorted(parts.difference(*(segment.parts for segment in self._manifest.segments)))
+            for start in range(0, len(unused), MAX_LOG_ENTRIES):
+                await self._delete(unused[start : start + MAX_LOG_ENTRIES])
+        except (StoreUnavailable, NoReply, KazooException) as error:
+            log.info("compaction was cut short, and the next one clears up after it: %r", error)
+
+    async def _delete(self, names: Sequence[str]) -> None:
+        await self.term.commit(lambda transaction: [transaction.delete(self._path(name)) for name in names])
