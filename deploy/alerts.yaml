@@ -1,0 +1,56 @@
+# Prometheus alert rules. They expect the daemons of one framework to be scraped as the job `offerd`.
+groups:
+  - name: offerd
+    rules:
+      - alert: OfferdNotSubscribed
+        expr: max(offerd_connected{job="offerd"}) == 0 or absent(offerd_connected{job="offerd"})
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: No daemon is subscribed to a Mesos master, so nothing is launched. Running tasks go on.
+          action: Run `offerd status`, then `offerd doctor`.
+
+      - alert: OfferdStoreFailing
+        expr: offerd_store_failing{job="offerd"} == 1
+        for: 30s
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its store, so nothing is launched or acknowledged."
+          action: Free disk space, or mend ZooKeeper. The daemon recovers by itself.
+
+      - alert: OfferdBraked
+        expr: offerd_scheduler_braked{job="offerd"} == 1
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: Much of the cluster is unreachable, so its tasks are not being replaced.
+          action: Check the network. If the hosts are really gone, release the brake.
+
+      - alert: OfferdDaemonDown
+        expr: up{job="offerd"} == 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+
+      - alert: OfferdQueueStuck
+        expr: offerd_queued_units{job="offerd"} > 0 and increase(offerd_tasks_launched_total{job="offerd"}[30m]) == 0
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: Work is queued, and nothing has been launched for an hour.
+          action: Run `offerd jobs`, then `offerd why JOB`.
+
+      - alert: OfferdOverloaded
+        expr: increase(offerd_task_updates_dropped_total{job="offerd"}[10m]) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.instance }} is leaving status updates for Mesos to send again."
+          action: Look for a plugin that blocks the event loop, with `mailbox` in `offerd console`.
+
+      - alert: OfferdAdoptedTasks
+        expr: increase(offerd_tasks_adopted_total{job="offerd"}[1h]) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: Mesos reported tasks that the store has no record of, as after restoring an old backup.
+          action: Run `offerd tasks`. They are left running.

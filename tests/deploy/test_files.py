@@ -1,0 +1,97 @@
+"""Each deployment file, checked by its own tool and against the daemon."""
+
+import configparser
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from prometheus_client.parser import text_string_to_metric_families
+
+from offerd.config import load_config
+from tests.support.daemon import Daemon
+
+ROOT = Path(__file__).parents[2]
+DEPLOY = ROOT / "deploy"
+
+
+def check(tool, *args):
+    path = shutil.which(tool) or shutil.which(tool, path=Path(sys.executable).parent)
+    if path is None:
+        pytest.skip(f"{tool} is not installed")
+    result = subprocess.run([path, *args], cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout + result.stderr
+
+
+def test_hadolint_accepts_the_dockerfile():
+    assert check("hadolint", "Dockerfile") == ""
+
+
+def test_compose_accepts_its_file():
+    assert check("docker-compose", "-f", DEPLOY / "compose.yaml", "config", "--services").split() == [
+        "zookeeper",
+        "master",
+        "agent",
+        "offerd",
+    ]
+
+
+def test_systemd_accepts_the_unit(tmp_path):
+    unit = tmp_path / "offerd.service"
+    unit.write_text((DEPLOY / unit.name).read_text().replace("/opt/offerd/bin", str(Path(sys.executable).parent)))
+    assert "offerd.service" not in check("systemd-analyze", "verify", unit)
+
+
+def test_promtool_accepts_the_alerts_and_they_fire_when_they_should():
+    assert "SUCCESS" in check("promtool", "check", "rules", DEPLOY / "alerts.yaml")
+    assert "SUCCESS" in check("promtool", "test", "rules", DEPLOY / "alerts.test.yaml")
+
+
+def test_the_daemon_has_every_metric_that_is_named_and_promtool_accepts_them_all(tmp_path):
+    with Daemon(tmp_path) as daemon:
+        daemon.http("PUT", "/v1/quotas/a", {"reservation": {"cpus": 1}})
+        text = daemon.http("GET", "/metrics")[1]
+    served = {sample.name for family in text_string_to_metric_families(text) for sample in family.samples}
+    named = set(re.findall(r"\bofferd_\w+", (DEPLOY / "alerts.yaml").read_text()))
+    assert len(named) > 5
+    assert named <= served
+    if shutil.which("promtool") is None:
+        pytest.skip("promtool is not installed")
+    lint = subprocess.run(["promtool", "check", "metrics"], input=text, capture_output=True, text=True)
+    assert lint.returncode == 0, lint.stderr
+
+
+@pytest.mark.parametrize("file", [ROOT / "Dockerfile", DEPLOY / "compose.yaml"], ids=lambda file: file.name)
+def test_the_variables_that_containers_get_are_settings(file, monkeypatch):
+    variables = re.findall(r"^[^#\n]*\b(OFFERD_\w+__\w+)[=:] ?(\S+)", file.read_text(), re.MULTILINE)
+    for name, value in variables:
+        monkeypatch.setenv(name, value)
+    assert load_config().model_dump(exclude_unset=True)
+
+
+def test_the_config_for_a_leader_and_standby_loads(tmp_path):
+    text = (DEPLOY / "highly-available.toml").read_text().replace("/etc/offerd", str(tmp_path))
+    for name in re.findall(rf'{tmp_path}/([^"]+)', text):
+        (tmp_path / name).write_text("offerd:a-secret-that-is-long-enough\n")
+    (tmp_path / "offerd.toml").write_text(text)
+    config = load_config(tmp_path / "offerd.toml")
+    assert config.store.url == tomllib.loads(text)["store"]["url"]
+    assert config.api.tokens["prometheus"].can == "read"
+
+
+def test_the_lock_file_satisfies_the_declared_dependencies():
+    lines = [line for line in (ROOT / "requirements.txt").read_text().splitlines() if not line.startswith("#")]
+    locked = {canonicalize_name(name): version for name, version in (line.split("==") for line in lines)}
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    needed = [Requirement(text) for text in setup["options"]["install_requires"].split()]
+    assert needed
+    for requirement in needed:
+        version = locked.get(canonicalize_name(requirement.name))
+        assert version and version in requirement.specifier, f"{requirement}: run `make lock`"
