@@ -1,7 +1,7 @@
-"""Start `offerd dev` in a temporary folder, run four tasks through it, and show how each fares."""
+"""Start `offerd dev` in a temporary folder, and show a command, a job, a gang and a preemption."""
 
-import asyncio
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -9,60 +9,63 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import offerd
-
-TASKS = {
-    "greet": "echo hello from a simulated agent",
-    "fail": "echo about to fail; exit 3",
-    "port": "echo I was given port $PORT_HTTP",
-    "sleep": "echo sleeping until killed; sleep 600",
-}
 COMMAND = [sys.executable, "-m", "offerd"]
 START_SECONDS = 60
+SWEEP = "{name: sweep, command: sleep 1, instances: 24, resources: {cpus: 1}}"
+# Each instance runs until the demo leaves a file for it.
+BORROWER = """{name: borrower, quota: /team-a, instances: 6, resources: {cpus: 2},
+    command: 'until [ -e "%s" ]; do sleep 0.2; done'}"""
 
 
-async def output(hosts: offerd.Hosts, task: offerd.Task) -> str:
-    return (await hosts.read_log(task.id)).text.strip()
+def offerd(*words: str, input: str | None = None, status: int = 0) -> None:
+    print(f"\n$ offerd {shlex.join(words)}" + (f" <<EOF\n{input}\nEOF" if input else ""))
+    if (found := subprocess.run([*COMMAND, *words], input=input, text=True).returncode) != status:
+        sys.exit(f"that ended with {found}")
 
 
-async def run(hosts: offerd.Hosts, name: str, command: str) -> str:
-    async with hosts.acquire(cpus=1, mem="64MiB", ports=["http"] if name == "port" else 0) as lease:
-        task = await lease.launch(command, task_id=name)
-    if name == "sleep":
-        await task.wait(until="running")
-        await asyncio.sleep(1)
-        await task.kill()
-    await task.wait()
-    return f"  {name:6} {task.state:14} printed: {await output(hosts, task)}"
+def quietly(*words: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run([*COMMAND, *words], capture_output=True, text=True)
 
 
-async def show_progress(events) -> None:
-    ended = set()
-    async for message in events:
-        if task := message.mesos_task_update and message.mesos_task_update.task:
-            note = "kill requested" if task.killed_by and not task.done else task.message or ""
-            print(f"  {task.id:6} {task.state:14} on {task.hostname}  {note}".rstrip())
-            ended |= {task.id} if task.done else set()
-        if ended == TASKS.keys():
-            return
-
-
-async def run_all(state: Path) -> None:
-    async with offerd.connect(state=state, owner="demo") as hosts:
-        print("\nProgress")
-        events = hosts.watch_events()
-        await anext(events)  # the watch has begun, so it misses nothing
-        _, *results = await asyncio.gather(show_progress(events), *(run(hosts, *task) for task in TASKS.items()))
-        await events.aclose()
-        print("\nResults", *results, sep="\n")
-
-
-def wait_until_ready(daemon: subprocess.Popen, state: Path) -> bool:
+def until(condition, what: str) -> None:
     deadline = time.monotonic() + START_SECONDS
-    while daemon.poll() is None and time.monotonic() < deadline:
-        if subprocess.run([*COMMAND, "status", "--state", state], capture_output=True).returncode == 0:
-            return True
-    return False
+    while not condition():
+        if time.monotonic() > deadline:
+            sys.exit(f"gave up waiting for {what}")
+        time.sleep(0.2)
+
+
+def heading(text: str) -> None:
+    print(f"\n== {text}")
+
+
+def show(folder: Path) -> None:
+    heading("A command: its output and its exit status come back")
+    offerd("run", "--cpus", "2", "--", "sh", "-c", "echo hello from $OFFERD_JOB; exit 3", status=3)
+    print("exit status 3")
+
+    heading("A job of 24 instances, on 12 cpus")
+    offerd("submit", "--wait", "-", input=SWEEP)
+
+    heading("Two teams have half of the cluster each, and team A borrows all of it")
+    for team in ("/team-a", "/team-b"):
+        offerd("quota", "set", team, "--reservation", "cpus=6")
+    offerd("submit", "-", input=BORROWER % (folder / "enough"))
+    until(lambda: "6 running" in quietly("jobs").stdout, "team A's job to fill the cluster")
+
+    heading("Team B wants 2 cpus, so one of team A's tasks is preempted")
+    offerd("run", "--quota", "/team-b", "--cpus", "2", "--", "echo", "team B has its turn")
+    offerd("preemptions")
+
+    heading("A gang of four waits, with nothing running, until all of it fits")
+    offerd("submit", os.path.relpath(Path(__file__).with_name("train.yaml")))
+    offerd("why", "train")
+    print("\nTeam A's tasks now finish.")
+    (folder / "enough").touch()
+    offerd("wait", "borrower", "train")
+    offerd("logs", "train", "--instance", "3")
+    offerd("job", "borrower")
+    offerd("jobs")
 
 
 def main() -> None:
@@ -70,17 +73,13 @@ def main() -> None:
     for name in [name for name in os.environ if name.startswith("OFFERD_")]:
         del os.environ[name]  # they are meant for the user's own daemon
     with tempfile.TemporaryDirectory(prefix="offerd-demo-") as folder:
-        state = Path(folder)
-        print("Starting `offerd dev` with three simulated agents")
-        flags = ["--listen", "127.0.0.1:0", "--state", folder, "--log-level", "warning"]
+        os.environ |= {"OFFERD_STORE__STATE": folder, "OFFERD_PREEMPTION__AFTER": "3s"}
+        print("Starting `offerd dev` with three simulated agents, and preemption after 3 s instead of 30")
+        flags = ["--listen", "127.0.0.1:0", "--log-level", "warning"]
         with subprocess.Popen([*COMMAND, "dev", *flags], stdout=subprocess.DEVNULL) as daemon:
             try:
-                if not wait_until_ready(daemon, state):
-                    sys.exit("offerd dev did not start")
-                asyncio.run(run_all(state))
-                for command in ("tasks", "hosts"):
-                    print(f"\n$ offerd {command}")
-                    subprocess.run([*COMMAND, command, "--state", state], check=True)
+                until(lambda: daemon.poll() is not None or quietly("status").returncode == 0, "offerd dev")
+                show(Path(folder))
             finally:
                 daemon.terminate()
     print("\nDone, and cleaned up. To keep a daemon running: .venv/bin/offerd dev")

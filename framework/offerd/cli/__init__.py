@@ -12,20 +12,47 @@ from offerd.model import errors
 
 # Under each heading of the help: a command and its aliases, and its function or group of subcommands.
 COMMANDS = {
+    "Jobs": {
+        "run": "running:run",
+        "submit": "submitting:submit",
+        "jobs": "jobs:jobs",
+        "job": "jobs:job",
+        "why": "jobs:why",
+        "wait": "jobs:wait",
+        "logs": "output:logs",
+        "kill": "tasks:kill",
+        "rerun": "jobs:rerun",
+        "scale": "jobs:scale",
+        "endpoints": "jobs:endpoints",
+    },
+    "Scheduling": {
+        "scheduler": "scheduling:scheduler",
+        "pause": "scheduling:pause",
+        "resume": "scheduling:resume",
+        "release-brake": "scheduling:release_brake",
+        "quotas": "scheduling:quotas",
+        "quota": "scheduling:quota",
+        "preemptions": "scheduling:preemptions",
+        "preemptor": "scheduling:preemptor",
+    },
     "Daemon": {
         "serve": "serving:serve",
         "dev": "serving:dev",
         "status": "framework:status",
+        "doctor": "doctor:doctor",
+        "dashboard": "dashboard:dashboard",
         "console": "console:console",
+        "backup": "backup:backup",
+        "restore": "backup:restore",
         "teardown": "framework:teardown",
         "call": "calling:call",
+        "completion": "completion:completion",
     },
     "Tasks": {
         "tasks": "tasks:tasks",
         "task": "tasks:task",
-        "logs": "tasks:logs",
         "watch": "watching:watch",
-        "kill": "tasks:kill",
+        "story": "watching:story",
         "kills": "tasks:kills",
         "forget": "tasks:forget",
         "executor": "tasks:executor",
@@ -81,7 +108,7 @@ def main() -> None:
     sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
     try:
         try:
-            _app(sys.argv[1] if sys.argv[1:] else "")(
+            make_app(sys.argv[1] if sys.argv[1:] else "")(
                 exit_on_error=False, print_error=False, result_action="return_value"
             )
         finally:
@@ -102,10 +129,10 @@ def main() -> None:
         sys.exit(1)
 
 
-def _app(first_word: str) -> App:
+def make_app(first_word: str = "") -> App:
     app = App(
         name="offerd",
-        help="A Mesos framework: an offer pool and a host service in one process. Try `offerd dev`.",
+        help="A Mesos framework: a job scheduler, a host service and an offer pool in one process. Try `offerd dev`.",
         help_epilogue=EPILOGUE,
         version=_version,
         default_parameter=Parameter(negative=()),

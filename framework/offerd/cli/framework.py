@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from offerd.cli.client import LOCAL, Client, Yes
-from offerd.cli.serving import ConfigFile, Master, log_to_stderr, settings
+from offerd.cli.logs import log_to_stderr
+from offerd.cli.serving import ConfigFile, Master, settings
 from offerd.cli.text import confirm, details, short_state
 from offerd.console.text import plain
 from offerd.model.errors import DaemonUnreachable, NotFound, Unavailable

@@ -5,9 +5,9 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from offerd.cli.client import LOCAL, Client, Host, Yes, route
-from offerd.cli.text import Json, confirm
+from offerd.cli.text import Json, confirm, pairs
 from offerd.console.text import Columns, plain, quantities
-from offerd.model.errors import InvalidRequest, NotFound
+from offerd.model.errors import NotFound
 
 OnHost = Annotated[str | None, Parameter(help="Only those on this hostname or agent id.")]
 Volume = Annotated[str, Parameter(help="The volume's name.")]
@@ -37,7 +37,7 @@ def reserve(
     client: Client = LOCAL,
 ) -> None:
     """Reserve resources on a host for our role. Repeating it changes nothing."""
-    reply = client.rpc("ReserveResources", hostname=host, resources=_pairs(amounts), reservationLabels=_labels(name))
+    reply = client.rpc("ReserveResources", hostname=host, resources=pairs(amounts), reservationLabels=_labels(name))
     _report(client, reply, "reserved")
 
 
@@ -83,19 +83,9 @@ def destroy(host: Host, name: Volume, /, *, yes: Yes = False, client: Client = L
     _report(client, client.rpc("DestroyVolumes", hostname=host, volumeIds=[name]), "destroyed")
 
 
-def _pairs(words: list[str]) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for word in ",".join(words).split(","):
-        key, _, value = map(str.strip, word.partition("="))
-        if not key or not value or key in pairs:
-            raise InvalidRequest(f"{word!r}: write each name once, as name=value")
-        pairs[key] = value
-    return pairs
-
-
 def _labels(name: str) -> list[Json]:
-    pairs = _pairs([name if "=" in name else f"name={name}"])
-    return [{"key": key, "value": value} for key, value in pairs.items()]
+    labels = pairs([name if "=" in name else f"name={name}"])
+    return [{"key": key, "value": value} for key, value in labels.items()]
 
 
 def _report(client: Client, reply: Json, done: str) -> None:

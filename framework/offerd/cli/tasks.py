@@ -1,19 +1,17 @@
 """Commands on tasks and executors."""
 
-import time
 from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from offerd.cli.client import LOCAL, Client, Host
-from offerd.cli.text import Json, details, plain_lines, short_state
+from offerd.cli.client import LOCAL, Client, Host, route
+from offerd.cli.text import details, short_state
+from offerd.cli.waiting import ended, find, find_job
 from offerd.console.columns import TASKS
 from offerd.console.text import plain
 
 Id = Annotated[str, Parameter(help="A task's id.")]
-Ids = Annotated[list[str], Parameter(help="Task ids.")]
-FOLLOW_SECONDS = 0.5
-POLL_MS = 30_000
+Names = Annotated[list[str], Parameter(help="Jobs' names, or tasks' ids.")]
 
 kills = App(help="Switch kills off, or on again.")
 executor = App(help="Act on custom executors.")
@@ -38,51 +36,38 @@ def task(
     id: Id, /, *, wait: Annotated[bool, Parameter(help="Wait for it to end.")] = False, client: Client = LOCAL
 ) -> None:
     """Show all that is known of one task."""
-    record = _ended(client, id) if wait else client.get("/v1/tasks/{}", id)
+    record = ended(client, "/v1/tasks/{}", id) if wait else client.get("/v1/tasks/{}", id)
     client.show(record, lambda: details(record))
 
 
-def logs(
-    id: Id,
+def kill(
+    names: Names,
     /,
     *,
-    follow: Annotated[bool, Parameter(alias="-f", help="Keep printing until the task ends.")] = False,
-    stderr: Annotated[bool, Parameter(help="Its standard error instead.")] = False,
-    raw: Annotated[bool, Parameter(help="Pass control characters on, instead of spelling them out.")] = False,
+    wait: Annotated[bool, Parameter(help="Wait for them to end.")] = False,
     client: Client = LOCAL,
 ) -> None:
-    """Print a task's output."""
-    offset = 0
-    while True:
-        chunk = client.get("/v1/tasks/{}/log", id, stream="stderr" if stderr else "stdout", offset=offset)
-        if not client.json:
-            print(chunk["text"] if raw else plain_lines(chunk["text"]), end="", flush=True)
-        elif chunk["text"] or chunk["ended"]:
-            client.show(chunk, str)
-        is_caught_up, offset = chunk["next"] == offset, chunk["next"]
-        if chunk["ended"] or (is_caught_up and not follow):
-            return
-        if is_caught_up:
-            time.sleep(FOLLOW_SECONDS)
-
-
-def kill(
-    ids: Ids, /, *, wait: Annotated[bool, Parameter(help="Wait for them to end.")] = False, client: Client = LOCAL
-) -> None:
-    """Kill tasks. If any id is unknown, none is killed."""
-    for id in ids:
-        client.get("/v1/tasks/{}", id)
-    client.rpc("KillTasks", taskIds=ids)
-    records = [_ended(client, id) if wait else client.get("/v1/tasks/{}", id) for id in ids]
+    """Kill jobs or tasks. If any name is unknown, none is killed."""
+    jobs, ids = _sorted_out(client, names)
+    if ids:
+        client.rpc("KillTasks", taskIds=ids)
+    views = [client.ask("DELETE", route("/v1/jobs/{}", name)) for name in jobs]
+    views = [ended(client, "/v1/jobs/{}", name) for name in jobs] if wait else views
+    records = [ended(client, "/v1/tasks/{}", id) if wait else client.get("/v1/tasks/{}", id) for id in ids]
     lines = (
-        f"{plain(task['id'])}: {short_state(task['state']) if task['ended_at'] else 'killing'}" for task in records
+        f"{plain(name)}: {short_state(entry['state']) if entry['ended_at'] else 'killing'}"
+        for name, entry in zip(jobs + ids, views + records, strict=True)
     )
-    client.show({"tasks": records}, lambda: "\n".join(lines))
+    client.show({"jobs": views, "tasks": records}, lambda: "\n".join(lines))
 
 
-def forget(ids: Ids, /, *, client: Client = LOCAL) -> None:
-    """Drop the records of tasks that have ended, so that their ids and keys can be used again."""
-    client.show(client.ask("POST", "/v1/tasks/forget", task_ids=ids), lambda: "forgotten")
+def forget(names: Names, /, *, client: Client = LOCAL) -> None:
+    """Drop the records of jobs or tasks that have ended, so that their ids and keys can be used again."""
+    jobs = [name for name in dict.fromkeys(names) if find_job(client, name)]
+    for name in jobs:
+        client.ask("DELETE", route("/v1/jobs/{}", name, forget="true"))
+    ids = [name for name in names if name not in jobs]
+    client.show(client.ask("POST", "/v1/tasks/forget", task_ids=ids) if ids else {}, lambda: "forgotten")
 
 
 @kills.command
@@ -107,7 +92,6 @@ def shutdown(
     client.show(reply, lambda: plain(f"asked {host} to shut executor {id} down"))
 
 
-def _ended(client: Client, id: str) -> Json:
-    while not (record := client.get("/v1/tasks/{}", id, wait_ms=POLL_MS))["ended_at"]:
-        pass
-    return record
+def _sorted_out(client: Client, names: list[str]) -> tuple[list[str], list[str]]:
+    kinds = {name: find(client, name)[0] for name in names}
+    return [name for name in kinds if kinds[name] == "job"], [name for name in kinds if kinds[name] == "task"]

@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from offerd.console.text import cell, fields, plain, quantities
-from offerd.model.errors import OfferdError
+from offerd.model.errors import InvalidRequest, OfferdError
 
 Json = dict[str, Any]
 HARMLESS = "\n\t\xa0\u200c\u200d\u3000"  # line ends, tabs, and the spaces and joiners of ordinary writing
@@ -33,6 +33,16 @@ def details(entry: Json) -> str:
     """One field a line, leaving out the empty ones."""
     given = {name: value for name, value in entry.items() if value not in (None, "", [], {})}
     return fields(given | {name: quantities(given[name]) for name in QUANTITIES if name in given})
+
+
+def pairs(words: list[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for word in ",".join(words).split(","):
+        key, _, value = map(str.strip, word.partition("="))
+        if not key or not value or key in found:
+            raise InvalidRequest(f"{word!r}: write each name once, as name=value")
+        found[key] = value
+    return found
 
 
 def quantity(kind: str, amount: float) -> str:

@@ -1,4 +1,4 @@
-"""The command that follows events."""
+"""Commands on what happens, and has happened."""
 
 import json
 import time
@@ -8,6 +8,7 @@ from cyclopts import Parameter
 
 from offerd.cli.client import LOCAL, RPC_PREFIX, Client
 from offerd.cli.text import Json, short_state
+from offerd.console import job_text
 from offerd.console.text import cell
 from offerd.model.errors import DaemonUnreachable
 
@@ -33,6 +34,14 @@ def watch(
         elif words := _words(message):
             print(time.strftime("%F %T"), *(cell(word) for word in words if word), sep="  ")
     raise DaemonUnreachable("offerd closed the stream")
+
+
+def story(
+    name: Annotated[str, Parameter(help="A task's id, an offer's id or a hostname.")], /, *, client: Client = LOCAL
+) -> None:
+    """Show what has lately happened to one task, offer or host."""
+    reply = client.get("/v1/story/{}", name)
+    client.show(reply, lambda: job_text.story(reply))
 
 
 def _words(message: Json) -> list[str]:

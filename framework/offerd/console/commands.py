@@ -1,4 +1,4 @@
-"""The table of offerd's own console commands. Each fetches on the daemon's loop, by calling `Hosts`."""
+"""The table of offerd's own console commands. Each fetches on the daemon's loop, by calling `Hosts` or `Jobs`."""
 
 import asyncio
 import statistics
@@ -7,9 +7,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from offerd.console import columns
-from offerd.console.text import Columns
+from msgspec.structs import asdict
+
+from offerd.console import columns, job_text
+from offerd.console.text import Columns, Entry, fields
 from offerd.hosts.service import Hosts
+from offerd.jobs.service import Jobs
 from offerd.model.tasks import TaskRecord
 
 EVERYTHING = 100_000
@@ -33,12 +36,13 @@ class Listing:
 
 @dataclass(frozen=True)
 class Detail:
-    """Takes at most one argument, and prints one field a line."""
+    """Takes at most one argument, and by default prints one field a line."""
 
     help: str
     fetch: Callable[..., Awaitable[Any]]
     argument: str | None = None
     names: Names | None = None
+    render: Callable[[Entry], str] = fields
 
 
 def _paged(operation: Callable[..., Awaitable[Any]], field: str) -> Callable[[Hosts, int], Awaitable[Page]]:
@@ -47,6 +51,22 @@ def _paged(operation: Callable[..., Awaitable[Any]], field: str) -> Callable[[Ho
         return getattr(page, field), page.total
 
     return fetch
+
+
+def _of_jobs(operation: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+    return lambda hosts, *args, **options: operation(Jobs.of(hosts), *args, **options)
+
+
+async def _jobs(hosts: Hosts, limit: int) -> Page:
+    jobs = Jobs.of(hosts)
+    total = (await jobs.list_jobs(limit=1)).total
+    return (await jobs.list_jobs(offset=max(0, total - limit), limit=min(limit, EVERYTHING))).jobs[::-1], total
+
+
+async def _job(hosts: Hosts, name: str) -> dict[str, object]:
+    jobs = Jobs.of(hosts)
+    view, page = await jobs.get_job(name), await jobs.list_attempts(name, limit=job_text.ATTEMPTS_SHOWN)
+    return asdict(view) | {"attempts": page.attempts, "attempts_total": page.total}
 
 
 async def _offers(hosts: Hosts, _limit: int) -> Page:
@@ -71,6 +91,15 @@ async def _host_names(hosts: Hosts) -> list[str]:
 async def _task_ids(hosts: Hosts) -> list[str]:
     records, _ = await _tasks(hosts, EVERYTHING)
     return [record.id for record in records]
+
+
+async def _job_names(hosts: Hosts) -> list[str]:
+    jobs, _ = await _jobs(hosts, EVERYTHING)
+    return [job.name for job in jobs]
+
+
+async def _subjects(hosts: Hosts) -> list[str]:
+    return await _host_names(hosts) + await _task_ids(hosts)
 
 
 async def _mailbox(hosts: Hosts) -> dict[str, float]:
@@ -98,4 +127,12 @@ COMMANDS: dict[str, Listing | Detail] = {
     "holds": Listing("List the held and reserved hosts", _paged(Hosts.list_holds, "holds"), columns.HOLDS, _host_names),
     "tasks": Listing("List the Mesos tasks, newest first", _tasks, columns.TASKS, _task_ids),
     "task": Detail("Show one Mesos task", Hosts.get_task, "ID", _task_ids),
+    "story": Detail("Tell what lately befell a task, offer or host", Hosts.story, "NAME", _subjects, job_text.story),
+    "jobs": Listing("List the jobs, newest first", _jobs, job_text.JOBS, _job_names),
+    "job": Detail("Show one job and its attempts", _job, "NAME", _job_names, job_text.job),
+    "why": Detail("Say why a job waits", _of_jobs(Jobs.why), "NAME", _job_names, job_text.why),
+    "quotas": Listing("List the quotas", _paged(_of_jobs(Jobs.list_quotas), "quotas"), job_text.QUOTAS),
+    "preemptions": Listing(
+        "List the latest preemptions", _paged(_of_jobs(Jobs.list_preemptions), "preemptions"), job_text.PREEMPTIONS
+    ),
 }

@@ -86,7 +86,7 @@ async def _run(monitor: DaemonMonitor, name: str, arguments: dict[str, Any]) -> 
 async def _describe(monitor: DaemonMonitor, name: str, command: Detail, *argument: str) -> str:
     reply = await asyncio.wrap_future(monitor.on_daemon_loop(name, lambda hosts: command.fetch(hosts, *argument)))
     fields = msgspec.to_builtins(reply)
-    return json.dumps(fields) if wants_json.get() else text.fields(fields)
+    return json.dumps(fields) if wants_json.get() else command.render(fields)
 
 
 async def _list(monitor: DaemonMonitor, name: str, command: Listing, words: tuple[str, ...], limit: int) -> str:

@@ -1,0 +1,139 @@
+"""Prints tasks' output from their sandboxes, and follows a job from one attempt to the next."""
+
+import base64
+import json
+import re
+import sys
+import time
+from collections.abc import Collection, Mapping
+from typing import Annotated, TextIO
+
+from cyclopts import Parameter
+
+from offerd.cli.client import LOCAL, Client
+from offerd.cli.text import Json, complain, plain_lines
+from offerd.cli.waiting import Explainer, find, patiently
+from offerd.model.errors import HostUnavailable, InvalidRequest, NotFound
+
+POLL_MS = 250
+COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
+AGENT_PATIENCE = 15  # longer than a daemon that has just started takes to list the agents
+
+
+def logs(
+    name: Annotated[str, Parameter(help="A job's name, or a task's id.")],
+    /,
+    *,
+    instance: Annotated[int | None, Parameter(help="Which of the job's instances; by default 0.")] = None,
+    follow: Annotated[bool, Parameter(alias="-f", help="Keep printing until it ends, through retries.")] = False,
+    stderr: Annotated[bool, Parameter(help="Its standard error instead.")] = False,
+    raw: Annotated[bool, Parameter(help="Pass every byte on, instead of spelling out control characters.")] = False,
+    client: Client = LOCAL,
+) -> None:
+    """Print the output of a task, or of a job's latest attempt."""
+    streams = {"stderr" if stderr else "stdout": sys.stdout}
+    output = Output(client, streams, raw=streams if raw else ())
+    kind, found = find(client, name)
+    if kind == "task":
+        if instance is not None:
+            raise InvalidRequest(f"--instance is for a job, and {name} is a task")
+        return output.follow_task(name) if follow else output.print_task(name)
+    number, total = instance or 0, found["instances"]["total"]
+    attempts = _attempts(client, name, number)
+    if not attempts and number >= total and not found["spec"].get("total_gpus"):
+        raise NotFound(f"job {name} has no instance {number}; it has {total}, numbered from 0")
+    if instance is None and total > 1:
+        complain(f"this is instance 0 of {total}; --instance chooses another")
+    if follow:
+        output.follow_job(name, number, skip=attempts[:-1])
+    elif attempts:
+        output.print_task(attempts[-1]["task"]["id"])
+    else:
+        raise NotFound(f"instance {number} of {name} has not been launched; `offerd why {name}` says why")
+    return None
+
+
+class Output:
+    def __init__(self, client: Client, streams: Mapping[str, TextIO], raw: Collection[str]) -> None:
+        """Each of a task's `streams` goes to its file: byte for byte if it is in `raw`, and else as harmless text."""
+        self._client, self._streams, self._raw = client, streams, raw
+        self._offsets: dict[tuple[str, str], int] = {}
+
+    def print_task(self, id: str) -> None:
+        while any(chunk["text"] and not chunk["ended"] for chunk in self._print_more(id)):
+            pass
+
+    def follow_task(self, id: str) -> None:
+        """Until it ends, or its host is lost and it has been given up."""
+        unreadable_since = None
+        while True:
+            try:
+                chunks = patiently(self._print_more, id)
+            except (HostUnavailable, NotFound) as error:
+                task = patiently(self._client.get, "/v1/tasks/{}", id)
+                is_over = task["ended_at"] or task["killed_by"]
+                unreadable_since = (unreadable_since or time.monotonic()) if is_over else None
+                if unreadable_since and time.monotonic() - unreadable_since > AGENT_PATIENCE:
+                    return complain(f"the rest of the output is missing: {error}")
+                time.sleep(1)
+                continue
+            if all(chunk["ended"] for chunk in chunks):
+                return None
+            if not any(chunk["text"] for chunk in chunks):
+                patiently(self._client.get, "/v1/tasks/{}", id, wait_ms=POLL_MS)
+
+    def follow_job(self, name: str, instance: int = 0, skip: list[Json] | None = None) -> Json:
+        """Print each attempt of one instance. Returns the job, once it has ended or that instance has succeeded."""
+        client, explainer = self._client, Explainer(self._client, name)
+        seen = {attempt["task"]["id"] for attempt in skip or ()}
+        reported, wait_ms = set(seen), 0
+        while True:
+            # In this order, so that a job that has ended has no attempt that the list lacks.
+            job = patiently(client.get, "/v1/jobs/{}", name, limit=1, wait_ms=wait_ms)
+            attempts = patiently(_attempts, client, name, instance)
+            fresh = next((attempt for attempt in attempts if attempt["task"]["id"] not in seen), None)
+            if fresh:
+                task = fresh["task"]
+                for earlier in attempts:
+                    if earlier["task"]["id"] in seen - reported:
+                        complain(f"attempt {earlier['attempt']} ended ({earlier['ending']}); on to {task['hostname']}")
+                reported |= seen
+                seen.add(task["id"])
+                self.follow_task(task["id"])
+            elif job["ended_at"] or _has_finished_early(attempts, job):
+                return job
+            else:
+                explainer.explain(job)
+            wait_ms = 0 if fresh else POLL_MS
+
+    def _print_more(self, id: str) -> list[Json]:
+        chunks = []
+        for stream, file in self._streams.items():
+            chunk = self._client.get("/v1/tasks/{}/log", id, stream=stream, offset=self._offsets.get((id, stream), 0))
+            self._offsets[id, stream] = chunk["next"]
+            if self._client.json:
+                if chunk["text"] or chunk["ended"]:
+                    print(json.dumps({"task_id": id, "stream": stream} | chunk))
+            elif stream in self._raw:
+                file.buffer.write(base64.b64decode(chunk["data"]) if chunk.get("data") else chunk["text"].encode())
+            else:
+                file.write(_for_terminal(chunk["text"]) if file.isatty() else plain_lines(chunk["text"]))
+            file.flush()
+            chunks.append(chunk)
+        return chunks
+
+
+def _for_terminal(text: str) -> str:
+    """Carriage returns pass, so that progress bars work, and colours are dropped. The rest is spelled out."""
+    return "\r".join(map(plain_lines, COLOURS.sub("", text).split("\r")))
+
+
+def _attempts(client: Client, name: str, instance: int) -> list[Json]:
+    attempts: list[Json] = client.get("/v1/jobs/{}/attempts", name, instance=instance, limit=100_000)["attempts"]
+    return attempts
+
+
+def _has_finished_early(attempts: list[Json], job: Json) -> bool:
+    """A service's instance runs again, and so may a gang's member."""
+    may_restart = job["kind"] == "service" or job["spec"].get("gang") or job["spec"].get("total_gpus")
+    return job["instances"]["total"] > 1 and not may_restart and any(a["ending"] == "finished" for a in attempts)

@@ -1,0 +1,148 @@
+"""`offerd run`."""
+
+import os
+import re
+import secrets
+import signal
+import sys
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from offerd.cli.client import LOCAL, Client, route
+from offerd.cli.jobs import warn
+from offerd.cli.output import Output
+from offerd.cli.submitting import is_same_run
+from offerd.cli.text import Json, complain
+from offerd.cli.waiting import ended, find_job, patiently
+from offerd.model.errors import DaemonUnreachable, InvalidRequest, OfferdError
+
+Text = str | None
+Texts = list[str] | None
+NO_STATUS = 125
+
+
+def run(
+    *command: Annotated[str, Parameter(help="The program and its arguments, after `--`.")],
+    cpus: Annotated[Text, Parameter(help="By default 1.")] = None,
+    mem: Annotated[Text, Parameter(help="Such as `2g`; a bare number is in MiB. By default 128.")] = None,
+    disk: Annotated[Text, Parameter(help="Such as `10g`.")] = None,
+    gpus: Annotated[Text, Parameter(help="Whole GPUs.")] = None,
+    env: Annotated[Texts, Parameter(alias="-e", help="`NAME=value`, or `NAME` to pass yours on.")] = None,
+    where: Annotated[Texts, Parameter(help="A host attribute: `zone=a`, `zone=a,b` or `zone!=a`.")] = None,
+    port: Annotated[Texts, Parameter(help="A port's name; `http` is given as PORT_HTTP.")] = None,
+    image: Annotated[Text, Parameter(help="A Docker image.")] = None,
+    name: Annotated[Text, Parameter(help="The job's name; by default one is made up.")] = None,
+    quota: Annotated[Text, Parameter(help="Such as `/ml/research`.")] = None,
+    priority: Annotated[int | None, Parameter(help="Higher goes first.")] = None,
+    retries: Annotated[int | None, Parameter(help="Further attempts after a failure.")] = None,
+    time_limit: Annotated[Text, Parameter(help="For each attempt, such as `2h`.")] = None,
+    shell: Annotated[bool, Parameter(help="The command is one argument: a line for `sh -c`.")] = False,
+    detach: Annotated[bool, Parameter(alias="-d", help="Print the job's name, and leave it running.")] = False,
+    client: Client = LOCAL,
+) -> None:
+    """Run a command on the cluster, print its output, and exit with its status.
+
+    The arguments after `--` reach it as typed, with no shell. Ctrl-C kills it.
+    """
+    spec = {
+        "command": _command(command, shell),
+        "resources": {"cpus": cpus, "mem": mem, "disk": disk, "gpus": gpus},
+        "env": dict(map(_variable, env or ())),
+        "where": _conditions(where or []),
+        "ports": port,
+        "image": image,
+        "quota": quota,
+        "priority": priority,
+        "retries": retries,
+        "time_limit": time_limit,
+    }
+    name = name or _made_up_name(command)
+    before = find_job(client, name)
+    if before and not before["ended_at"] and not detach:  # or Ctrl-C would kill work that another started
+        raise InvalidRequest(f"--name: job {name} has not ended; `offerd logs -f {name}` follows it")
+    signal.signal(signal.SIGTERM, _terminated)
+    try:
+        view = client.ask("PUT", route("/v1/jobs/{}", name), **spec)
+        if is_same_run(before, view) and view["ended_at"]:
+            view = client.ask("POST", route("/v1/jobs/{}/rerun", name))
+        warn(view)
+        if detach:
+            return client.show(view, lambda: str(name))
+        streams = {"stdout": sys.stdout, "stderr": sys.stderr}
+        Output(client, streams, raw=[stream for stream, file in streams.items() if not file.isatty()]).follow_job(name)
+    except (KeyboardInterrupt, SystemExit, BrokenPipeError):
+        _kill(client, name)
+        raise
+    view = patiently(client.get, "/v1/jobs/{}", name)
+    status = _status(view)
+    if client.json:
+        client.show({"job": view, "exit_status": status}, str)
+    sys.exit(status)
+
+
+def _command(words: tuple[str, ...], shell: bool) -> str | tuple[str, ...] | None:
+    if words and tuple(sys.argv[-len(words) :]) != words:
+        raise InvalidRequest("put offerd's options first, then `--`, then the command")
+    if shell and len(words) != 1:
+        raise InvalidRequest("--shell takes the command as one argument, in quotes")
+    if not shell and len(words) == 1 and len(words[0].split()) > 1:
+        raise InvalidRequest(
+            "the command is one argument with spaces. For a shell line, add --shell;"
+            " for a program with spaces in its path, put `env` before it"
+        )
+    return words[0] if shell else words or None
+
+
+def _variable(word: str) -> tuple[str, str]:
+    name, has_value, value = word.partition("=")
+    if not has_value and name not in os.environ:
+        raise InvalidRequest(f"--env: {name!r} is not set here; write NAME=value")
+    return name, value if has_value else os.environ[name]
+
+
+def _conditions(words: list[str]) -> Json:
+    conditions: Json = {}
+    for word in words:
+        found = re.fullmatch(r"\s*([^=!]+?)\s*(!=|==?)([^=]+)", word)
+        if found is None:
+            raise InvalidRequest(f"--where: write {word!r} like zone=a, zone=a,b or zone!=a, one to each --where")
+        values = conditions.setdefault(found[1], {}).setdefault("not" if found[2] == "!=" else "in", [])
+        values += [value.strip() for value in found[3].split(",") if value.strip()]
+    return conditions
+
+
+def _made_up_name(command: tuple[str, ...]) -> str:
+    program = re.match(r"(?:\S*/)?([A-Za-z0-9][A-Za-z0-9_-]{0,30})", command[0] if command else "")
+    return f"{program[1] if program else 'run'}-{secrets.token_hex(4)}"
+
+
+def _terminated(number: int, _frame: object) -> None:
+    sys.exit(128 + number)
+
+
+def _kill(client: Client, name: str) -> None:
+    try:
+        if find_job(client, name):
+            client.ask("DELETE", route("/v1/jobs/{}", name))
+            complain(f"killing {name}")
+            ended(client, "/v1/jobs/{}", name)
+    except OfferdError as error:
+        cause = "the daemon does not answer" if isinstance(error, DaemonUnreachable) else error
+        complain(f"{name} may still run, as {cause}; end it with `offerd kill {name}`")
+
+
+def _status(job: Json) -> int:
+    """As a shell would give it. Mesos tells it only in the last update's message, with a signal in words."""
+    if job["state"] == "succeeded":
+        return 0
+    task = job["tasks"][-1] if job["tasks"] else {"message": None, "killed_by": None}
+    message = task["message"] or ""
+    exited = re.search(r"exited with status (\d+)", message)
+    if exited and int(exited[1]) and job["state"] == "failed" and not task["killed_by"]:
+        return int(exited[1])
+    cause = task["killed_by"] if job["state"] == "failed" and task["killed_by"] else message
+    complain(f"{job['name']} {'was killed' if job['state'] == 'killed' else f'failed: {cause}'}")
+    named = re.search(r"terminated with signal (.+?)(?: \(core dumped\))?$", message)
+    numbers = {signal.strsignal(number): number for number in signal.Signals}
+    return 128 + numbers[named[1]] if named and named[1] in numbers else NO_STATUS

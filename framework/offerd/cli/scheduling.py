@@ -1,0 +1,104 @@
+"""Commands on the scheduler, quotas and preemption."""
+
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from offerd.cli.client import LOCAL, Client, route
+from offerd.cli.text import details, pairs
+from offerd.console import job_text
+from offerd.console.text import plain, table
+from offerd.model.errors import Conflict, InvalidRequest
+
+QuotaPath = Annotated[str, Parameter(help="Such as `/ml/research`.")]
+SETTINGS = ("reservation", "limit", "share", "static", "slack_percent", "controller_percent")
+
+quota = App(help="Set and delete quotas.")
+preemptor = App(help="Start or stop taking back what quotas have borrowed.")
+
+
+def scheduler(*, client: Client = LOCAL) -> None:
+    """Show whether scheduling, preemption and the brake are on, and how much is queued."""
+    reply = client.get("/v1/scheduler")
+    client.show(reply, lambda: details(reply))
+
+
+def pause(*, client: Client = LOCAL) -> None:
+    """Launch no more of any job. What runs goes on."""
+    client.show(client.ask("POST", "/v1/scheduler/pause"), lambda: "scheduling is paused until `offerd resume`")
+
+
+def resume(*, client: Client = LOCAL) -> None:
+    """Undo a pause."""
+    client.show(client.ask("POST", "/v1/scheduler/resume"), lambda: "scheduling is resumed")
+
+
+def release_brake(*, client: Client = LOCAL) -> None:
+    """Replace unreachable tasks, although many hosts are unreachable at once."""
+    was_on = client.get("/v1/scheduler")["braked"]
+    reply = client.ask("POST", "/v1/scheduler/release-brake")
+    client.show(reply, lambda: "the brake is released" if was_on else "the brake was not on")
+
+
+def quotas(*, client: Client = LOCAL) -> None:
+    """List the quotas, with what each is entitled to, uses and waits for."""
+    client.show_table(client.pages("/v1/quotas", "quotas"), "quotas", job_text.QUOTAS)
+
+
+@quota.command(name="set")
+def set_quota(
+    path: QuotaPath,
+    /,
+    *,
+    reservation: Annotated[list[str] | None, Parameter(help="What it always gets, as `cpus=4,mem=8g`.")] = None,
+    limit: Annotated[list[str] | None, Parameter(help="The most it may use, as `cpus=8`.")] = None,
+    share: Annotated[float | None, Parameter(help="Its weight when spare capacity is divided.")] = None,
+    static: Annotated[bool, Parameter(help="Never lend its reservation.")] = False,
+    slack_percent: Annotated[float | None, Parameter(help="The part that revocable jobs may use.")] = None,
+    controller_percent: Annotated[float | None, Parameter(help="The part that controllers may use.")] = None,
+    client: Client = LOCAL,
+) -> None:
+    """Make a quota, or replace all of its settings: one that is left out returns to its default."""
+    values = (
+        reservation and pairs(reservation),
+        limit and pairs(limit),
+        share,
+        static,
+        slack_percent,
+        controller_percent,
+    )
+    given = {name: value for name, value in zip(SETTINGS, values, strict=True) if value is not None}
+    reply = client.ask("PUT", _route(path), **given)
+    client.show(reply, lambda: table(job_text.QUOTAS, [reply]))
+
+
+@quota.command(name="delete")
+def delete_quota(path: QuotaPath, /, *, client: Client = LOCAL) -> None:
+    """Delete a quota that has no children and no unfinished jobs."""
+    client.show(client.ask("DELETE", _route(path)), lambda: f"quota {plain(path)} is deleted")
+
+
+def preemptions(*, client: Client = LOCAL) -> None:
+    """List the latest preemptions, newest first."""
+    client.show_table(client.pages("/v1/preemptions", "preemptions"), "preemptions", job_text.PREEMPTIONS)
+
+
+@preemptor.command
+def start(*, client: Client = LOCAL) -> None:
+    """Let quotas take back what they are entitled to."""
+    reply = client.ask("POST", "/v1/preemptor/start")
+    if not reply["preempting"]:
+        raise Conflict("the preemptor stays off, since preemption.enabled is false in the daemon's settings")
+    client.show(reply, lambda: "the preemptor is started")
+
+
+@preemptor.command
+def stop(*, client: Client = LOCAL) -> None:
+    """Choose no more victims."""
+    client.show(client.ask("POST", "/v1/preemptor/stop"), lambda: "the preemptor is stopped")
+
+
+def _route(path: str) -> str:
+    if not (name := path.strip().strip("/")):
+        raise InvalidRequest("the root quota is the whole cluster; name one below it, such as /ml")
+    return route("/v1/quotas/{}", name)

@@ -1,0 +1,80 @@
+"""`offerd submit`."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from offerd.cli.client import LOCAL, Client, route
+from offerd.cli.jobs import Wait, warn
+from offerd.cli.text import Json, complain
+from offerd.cli.waiting import find_job, wait_for
+from offerd.console.text import plain
+from offerd.model.errors import DaemonUnreachable, InvalidRequest, OfferdError, Unauthorized
+
+if TYPE_CHECKING:
+    from offerd.cli.job_files import Draft
+
+
+def submit(
+    files: Annotated[list[str], Parameter(help="YAML or JSON job files; `-` is standard input.")],
+    /,
+    *,
+    dry_run: Annotated[bool, Parameter(help="Only check them, and say whether they would wait and why.")] = False,
+    wait: Wait = False,
+    client: Client = LOCAL,
+) -> None:
+    """Submit jobs, or update services. All are checked before any is submitted."""
+    from offerd.cli.job_files import read_jobs
+
+    drafts = [draft for file in dict.fromkeys(files) for draft in read_jobs(file)]
+    name, count = Counter(draft.name for draft in drafts).most_common(1)[0]
+    if count > 1:
+        sources = " and ".join(draft.source for draft in drafts if draft.name == name)
+        raise InvalidRequest(f"name: {name!r} is given in {sources}")
+    if dry_run or len(drafts) > 1:
+        answers = [_send(client, "POST", "/v1/jobs/{}/dry-run", draft) for draft in drafts]
+        if dry_run:
+            lines = (plain(f"{answer['name']}: {' '.join(answer['reasons'])}") for answer in answers)
+            return client.show({"jobs": answers}, lambda: "\n".join(lines))
+    before = {draft.name: find_job(client, draft.name) for draft in drafts}
+    views: dict[str, Json] = {}
+    for draft in sorted(drafts, key=lambda draft: not _cannot_change(before[draft.name])):
+        views[draft.name] = view = _send(client, "PUT", "/v1/jobs/{}", draft)
+        warn(view)
+        outcome = _outcome(before[draft.name], view)
+        if is_same_run(before[draft.name], view) and view["ended_at"]:
+            complain(f"an identical job has already ended; `offerd rerun {draft.name}` runs it again")
+        if not client.json:
+            print(plain(f"{draft.name}: {outcome}"))
+    if wait:
+        wait_for(client, list(before))
+    elif client.json:
+        client.show({"jobs": [views[name] for name in before]}, str)
+    return None
+
+
+def is_same_run(before: Json | None, view: Json) -> bool:
+    return before is not None and before["submitted_at"] == view["submitted_at"]
+
+
+def _cannot_change(job: Json | None) -> bool:
+    """Submitting such a job either does nothing or is refused, so it is safe to go first."""
+    return job is not None and not job["ended_at"] and (job["kind"] == "batch" or job["stopping"])
+
+
+def _outcome(before: Json | None, view: Json) -> str:
+    if before is None or not is_same_run(before, view):
+        return "submitted"
+    if view["updating"]:
+        return "updating"
+    return "updated" if before["spec"] != view["spec"] else f"unchanged ({view['state']})"
+
+
+def _send(client: Client, method: str, path: str, draft: "Draft") -> Json:
+    try:
+        return client.ask(method, route(path, draft.name), **draft.fields)
+    except (DaemonUnreachable, Unauthorized):
+        raise
+    except OfferdError as error:
+        raise type(error)(f"{draft.source}: {error}") from None

@@ -1,0 +1,124 @@
+"""Finds jobs and tasks and waits for them, through the daemon's restarts."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, TypeVar
+
+from offerd.cli.client import Client
+from offerd.cli.text import Json, complain
+from offerd.console import job_text
+from offerd.console.text import plain
+from offerd.model.errors import DaemonUnreachable, NotFound, OfferdError
+
+T = TypeVar("T")
+LONG_POLL_MS, PROGRESS_MS = 30_000, 500
+RETRY_SECONDS = 0.5
+EXPLAIN_SECONDS = 2
+
+
+def find_job(client: Client, name: str) -> Json | None:
+    try:
+        return client.get("/v1/jobs/{}", name, limit=1)
+    except NotFound:
+        return None
+
+
+def find(client: Client, name: str) -> tuple[Literal["job", "task"], Json]:
+    if job := find_job(client, name):
+        return "job", job
+    try:
+        return "task", client.get("/v1/tasks/{}", name)
+    except NotFound:
+        raise NotFound(f"there is no job or task {name!r}") from None
+
+
+def patiently(ask: Callable[..., T], *args: Any, **options: Any) -> T:
+    """Ask until a daemon answers. For use once one has, so that a wrong address still fails at once."""
+    has_complained = False
+    while True:
+        try:
+            return ask(*args, **options)
+        except DaemonUnreachable:
+            if not has_complained:
+                complain("the daemon does not answer; the work goes on, and this waits for it to return")
+            has_complained = True
+            time.sleep(RETRY_SECONDS)
+
+
+def ended(client: Client, path: str, name: str) -> Json:
+    entry = client.get(path, name)
+    while not entry["ended_at"]:
+        entry = patiently(client.get, path, name, wait_ms=LONG_POLL_MS)
+    return entry
+
+
+class Explainer:
+    """Says why a job waits, once that has gone on for a moment, and again when the cause changes."""
+
+    def __init__(self, client: Client, name: str) -> None:
+        self._client, self._name = client, name
+        self._cause = "none"
+        self._due = time.monotonic() + EXPLAIN_SECONDS
+
+    def explain(self, job: Json) -> None:
+        if not job["instances"]["pending"] or time.monotonic() < self._due:
+            return
+        why = patiently(self._client.get, "/v1/jobs/{}/why", self._name)
+        if why["cause"] not in ("none", self._cause):
+            complain(f"{self._name} waits. {' '.join(why['reasons'])}")
+        self._cause, self._due = why["cause"], time.monotonic() + EXPLAIN_SECONDS
+
+
+def wait_for(client: Client, names: list[str]) -> None:
+    """Print each job's end, and fail unless all have succeeded. A service's end, here, is that all of it serves."""
+    jobs = {name: client.get("/v1/jobs/{}", name, limit=1) for name in names}
+    explainers = {name: Explainer(client, name) for name in jobs}
+    waiting = list(jobs)
+    with _progress() as draw:
+        draw(jobs)
+        while waiting := [name for name in waiting if not _has_settled(client, jobs[name])]:
+            for name in waiting:
+                wait_ms = PROGRESS_MS if name == waiting[0] else 0
+                jobs[name] = patiently(client.get, "/v1/jobs/{}", name, limit=1, wait_ms=wait_ms)
+                explainers[name].explain(jobs[name])
+            draw(jobs)
+    lines = (plain(f"{name}: {job['state']} ({job_text.counts(job)})") for name, job in jobs.items())
+    client.show({"jobs": list(jobs.values())}, lambda: "\n".join(lines))
+    for name, job in jobs.items():
+        if job["state"] in ("failed", "killed") or job["update_failure"]:
+            raise OfferdError(f"{name}: {' '.join(client.get('/v1/jobs/{}/why', name)['reasons'])}")
+
+
+def _has_settled(client: Client, job: Json) -> bool:
+    if job["ended_at"] or job["kind"] != "service" or job["stopping"] or job["updating"]:
+        return bool(job["ended_at"])
+    serving = patiently(client.get, "/v1/jobs/{}/endpoints", job["name"])["endpoints"]
+    return bool(len(serving) == job["instances"]["total"])
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[dict[str, Json]], None]]:
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    name_column, note_column = (
+        TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[note]}")
+    )
+    columns = name_column, BarColumn(), note_column, TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
+        rows = {}
+
+        def draw(jobs: dict[str, Json]) -> None:
+            for name, job in jobs.items():
+                count = job["instances"]
+                done = count["running"] if job["kind"] == "service" else count["succeeded"] + count["failed"]
+                if name not in rows:
+                    rows[name] = bars.add_task(plain(name), note="")
+                bars.update(rows[name], total=count["total"], completed=done, note=job_text.counts(job))
+
+        yield draw

@@ -1,0 +1,91 @@
+"""Jobs, quotas and stories in words, from replies as the HTTP API gives them. Standard library only."""
+
+import shlex
+import time
+from collections.abc import Iterable
+
+from offerd.console.text import Columns, Entry, cell, fields, moment, plain, quantities, table
+
+ATTEMPTS_SHOWN = 50
+
+
+def state(job: Entry) -> str:
+    return "stopping" if job["stopping"] else "updating" if job["updating"] else str(job["state"])
+
+
+def counts(job: Entry) -> str:
+    instances = job["instances"]
+    parts = [f"{instances[kind]} {kind}" for kind in ("succeeded", "failed", "running", "pending") if instances[kind]]
+    return f"{', '.join(parts) or 0} of {instances['total']}"
+
+
+def _amounts(field: str) -> Columns:
+    return {field.upper(): lambda quota: quantities({kind: amount for kind, amount in quota[field].items() if amount})}
+
+
+JOBS: Columns = {
+    "JOB": "name",
+    "KIND": "kind",
+    "STATE": state,
+    "INSTANCES": counts,
+    "QUOTA": "quota",
+    "PRIORITY": "priority",
+    "SUBMITTED": lambda job: moment(job["submitted_at"]),
+}
+ATTEMPTS: Columns = {
+    "INSTANCE": "instance",
+    "ATTEMPT": "attempt",
+    "TASK": lambda attempt: attempt["task"]["id"],
+    "HOST": lambda attempt: attempt["task"]["hostname"],
+    "STATE": lambda attempt: attempt["task"]["state"].removeprefix("TASK_").lower(),
+    "STARTED": lambda attempt: moment(attempt["task"]["started_at"]),
+    "ENDED": lambda attempt: moment(attempt["task"]["ended_at"]),
+    "ENDING": "ending",
+}
+ENDPOINTS: Columns = {"INSTANCE": "instance", "HOST": "hostname", "ADDRESS": "address", "PORTS": "ports"}
+QUOTAS: Columns = {
+    "QUOTA": "path",
+    "SHARE": "share",
+    **_amounts("reservation"),
+    "LIMIT": lambda quota: quantities(quota["limit"]),
+    **_amounts("entitlement"),
+    **_amounts("allocation"),
+    **_amounts("demand"),
+}
+PREEMPTIONS: Columns = {
+    "TASK": "task_id",
+    "HOST": "hostname",
+    "QUOTA": "quota",
+    "REASON": lambda preemption: preemption["reason"].removeprefix("PREEMPTION_REASON_").lower().replace("_", " "),
+    "WHEN": lambda preemption: moment(preemption["at"]),
+}
+
+
+def job(entry: Entry) -> str:
+    """A job's reply, with a page of its `attempts` and their number, `attempts_total`."""
+    spec = dict(entry["spec"])
+    if isinstance(spec.get("command"), list | tuple):
+        spec["command"] = shlex.join(spec["command"])
+    spec |= {"resources": quantities(spec.get("resources", {})), "env": list(spec.get("env", ()))}
+    head = {"name": entry["name"], "kind": entry["kind"], "state": state(entry), "instances": counts(entry)}
+    head |= {name: entry[name] for name in ("submitted_at", "ended_at", "update_failure")}
+    text = fields({name: value for name, value in (head | spec | head).items() if value not in (None, [], {})})
+    attempts, total = entry["attempts"], entry["attempts_total"]
+    more = f"\n{len(attempts):,} of {total:,} attempts" if len(attempts) < total else ""
+    return f"{text}\n\n{table(ATTEMPTS, attempts)}{more}" if attempts else text
+
+
+def why(entry: Entry) -> str:
+    return _lines(entry["reasons"])
+
+
+def story(entry: Entry) -> str:
+    events = (
+        f"{time.strftime('%F %T', time.localtime(event['at']))}  {cell(event['subject'])}  {event['text']}"
+        for event in entry["events"]
+    )
+    return _lines(events) or "nothing recent is known of a task, offer or host by that name"
+
+
+def _lines(lines: Iterable[str]) -> str:
+    return "\n".join(map(plain, lines))
