@@ -58,7 +58,8 @@ def check_labels(given, expect):
         for value, count in values.items():
             rule = Constraint.label("HOST", key, value, "CONDITION_EQUAL", count)
             assert bench.pool.matcher.capable(wanting(0, rule=rule)).left == 1
-    labels = [key for key, _ in bench.pool.cluster.resolve(given["host"]["name"]).labels() if key != "host_pool"]
+    keys = bench.pool.cluster.index.host_labels.known - {"host_pool"}
+    labels = [key for key, _ in bench.pool.cluster.resolve(given["host"]["name"]).labels(keys)]
     assert sorted(labels) == sorted(key for key, values in expect["labels"].items() for _ in values)
 
 

@@ -37,6 +37,7 @@ class Backend:
         self.services: dict[type, Any] = {}
         """The backends of the services that are built on this one."""
         self.watches: set[str] = set()
+        self.own_watches: set[str] = set()
         self.torn_down = asyncio.Event()
         self.calls: Counter[tuple[str, str]] = Counter()
         """By operation and outcome."""

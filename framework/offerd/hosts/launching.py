@@ -162,7 +162,7 @@ class Launching(HostService):
 
     async def _launch(self, launches: Sequence[Launch], names: Sequence[str]) -> Launched:
         for key in (task.key for launch in launches for task in launch.tasks if task.key is not None):
-            if not await self._is_settled(key):
+            if self._pool.tasks.by_key(self.owner, key) and not await self._is_settled(key):
                 break
         return Launched((await self._actor.expect(self._pool.launcher.launch, launches, self.owner, names)).tasks)
 

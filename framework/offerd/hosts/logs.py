@@ -48,4 +48,5 @@ class Logs(HostService):
         ended = record.done and len(data) < CHUNK_BYTES
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         text = decoder.decode(data, final=ended)
-        return LogChunk(text, offset + len(data) - len(decoder.getstate()[0]), ended)
+        read = data[: len(data) - len(decoder.getstate()[0])]
+        return LogChunk(text, offset + len(read), ended, None if text.encode() == read else read)

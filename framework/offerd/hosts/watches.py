@@ -20,6 +20,8 @@ from offerd.pool.views import mesos_offer
 
 T = TypeVar("T")
 MAX_WATCHERS = 1000
+OWN_PREFIX = "offerd."
+"""Of the daemon's own owners, such as the job scheduler. No crowd of watchers may lock them out."""
 MESSAGES_AT_ONCE = 250
 After = Annotated[int, Field(ge=0)] | None
 
@@ -95,10 +97,13 @@ class Watches(HostService):
             raise InvalidRequest("give `snapshot` or `after`, not both")
         watches, context = self.backend.watches, self._pool.context
         feed, entries, last = await self._actor.ask(lambda: (*(started := start()), started[0].last))
-        if len(watches) >= MAX_WATCHERS:
+        is_own, own_watches = self.owner.startswith(OWN_PREFIX), self.backend.own_watches
+        if not is_own and len(watches) - len(own_watches) >= MAX_WATCHERS:
             raise LimitExceeded(f"there are {MAX_WATCHERS} watchers already")
         watch_id, cursor = f"{topic}_watch_{context.new_id()}", last if after is None else after
         watches.add(watch_id)
+        if is_own:
+            own_watches.add(watch_id)
         try:
             feed.read(cursor, 0)
             if snapshot:
@@ -121,6 +126,7 @@ class Watches(HostService):
             raise
         finally:
             watches.discard(watch_id)
+            own_watches.discard(watch_id)
 
 
 def _status(record: TaskRecord) -> TaskStatus:

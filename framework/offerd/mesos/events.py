@@ -1,5 +1,6 @@
 """The events of the scheduler API, decoded into plain values."""
 
+import sys
 from typing import Annotated
 
 import msgspec
@@ -151,7 +152,7 @@ def _offer(wire: _Offer) -> Offer:
         wire.id.value,
         wire.agent_id.value,
         wire.hostname,
-        wire.allocation_info.role,
+        sys.intern(wire.allocation_info.role),
         decode_bundle(bytes(wire.resources)),
         decode_attributes(bytes(wire.attributes)),
         wire.unavailability,

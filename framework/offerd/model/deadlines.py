@@ -8,6 +8,8 @@ class Deadlines:
     def __init__(self) -> None:
         self._when: dict[str, float] = {}
         self._heap: list[tuple[float, str]] = []  # moved and cancelled entries stay until they surface
+        self.earliest = math.inf
+        """No deadline is before this. It may be one that was cancelled."""
 
     def __contains__(self, key: str) -> bool:
         return key in self._when
@@ -22,6 +24,8 @@ class Deadlines:
         """An infinite deadline is kept, and never comes."""
         self._when[key] = when
         heapq.heappush(self._heap, (when, key))
+        if when < self.earliest:
+            self.earliest = when
         if len(self._heap) > 2 * len(self._when) + 1024:
             self._heap = [(when, key) for key, when in self._when.items()]
             heapq.heapify(self._heap)
@@ -32,11 +36,7 @@ class Deadlines:
     def clear(self) -> None:
         self._when.clear()
         self._heap.clear()
-
-    @property
-    def earliest(self) -> float:
-        """No deadline is before this. It may be one that was cancelled."""
-        return self._heap[0][0] if self._heap else math.inf
+        self.earliest = math.inf
 
     def pop_due(self, now: float, most: int = 1000) -> list[str]:
         due: list[str] = []
@@ -45,4 +45,5 @@ class Deadlines:
             if self._when.get(key) == when:
                 del self._when[key]
                 due.append(key)
+        self.earliest = self._heap[0][0] if self._heap else math.inf
         return due

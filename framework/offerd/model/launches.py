@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal, Self
 import msgspec
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from offerd.model.filters import Constraint, LabelList, ResourceConfig, Textual
+from offerd.model.filters import Constraint, LabelList, ResourceConfig, Textual, label_dict
 from offerd.model.requested import MesosResources
-from offerd.model.units import Duration
+from offerd.model.resources import task_amounts
+from offerd.model.units import Amounts, Duration
 from offerd.model.validation import CamelModel, Count, IdText, Model, Name, WrappedId
 
 Port = Annotated[int, Field(ge=0, le=65535)]
@@ -252,9 +253,20 @@ class TaskConfig(CamelModel):
     kill_grace_period_seconds: Duration = 0
     revocable: bool = False
 
+    @cached_property
+    def amounts(self) -> Amounts:
+        return task_amounts(self.resource.quantities, self.revocable)
+
+    @cached_property
+    def label_values(self) -> dict[str, str]:
+        """Shared between tasks' records, so not to be changed."""
+        return label_dict(self.labels)
+
     @model_validator(mode="after")
     def _can_run(self) -> Self:
-        if not self.resource.quantities:
+        if "amounts" in self.__dict__:  # pydantic asks again for each task that shares this config
+            return self
+        if not self.amounts:
             raise ValueError("resource: a task needs some, such as cpuLimit and memLimitMb")
         command = (self.executor and self.executor.command) or self.command
         container = (self.executor and self.executor.container) or self.container

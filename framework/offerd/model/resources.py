@@ -1,7 +1,10 @@
 """Sums over Mesos resources, and the offers and agents that carry them."""
 
+import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from functools import lru_cache
+
+import msgspec
 
 from offerd.model.messages import Attribute, DrainInfo, Id, Message, Nanoseconds, Resource, Unavailability
 from offerd.model.units import MAX_QUANTITY, MILLI, Amounts, add_amounts, to_amounts, to_milli
@@ -43,10 +46,15 @@ def kind_of(resource: Resource) -> str | None:
 def amount_of(resource: Resource) -> int:
     """Thousandths of a scalar, or of a count of ports."""
     if resource.scalar is not None:
-        return min(to_milli(resource.scalar.value), MAX_AMOUNT)
-    if resource.ranges is not None and resource.name == PORTS:
-        return min(MILLI * sum(max(0, span.end - span.begin + 1) for span in resource.ranges.range), MAX_AMOUNT)
-    return 0
+        amount = to_milli(resource.scalar.value)
+    elif resource.ranges is not None and resource.name == PORTS:
+        amount = 0
+        for span in resource.ranges.range:
+            if span.end >= span.begin:
+                amount += MILLI * (span.end - span.begin + 1)
+    else:
+        return 0
+    return amount if amount < MAX_AMOUNT else MAX_AMOUNT
 
 
 def task_amounts(quantities: Mapping[str, float], revocable: bool) -> Amounts:
@@ -72,11 +80,15 @@ def attribute_text(attribute: Attribute) -> str:
     return attribute.text.value if attribute.text else ""
 
 
-@dataclass(slots=True, frozen=True)
-class Bundle:
+_parse = msgspec.json.Decoder(tuple[Resource, ...]).decode
+_parse_recent = lru_cache(maxsize=512)(_parse)
+
+
+class Bundle(Message, frozen=True):
     """Resources with their sums. Equal bundles are shared, so nothing in one may be changed."""
 
-    resources: tuple[Resource, ...]
+    source: bytes | tuple[Resource, ...]
+    """Kept as the JSON that it came in, if it did, which takes a sixth of the memory."""
     total: Amounts
     general: Amounts
     aside: dict[Tag, Amounts]
@@ -85,8 +97,16 @@ class Bundle:
     is_plain: bool
     """Nothing in it is revocable or set aside."""
 
+    @property
+    def resources(self) -> tuple[Resource, ...]:
+        return _parse_recent(self.source) if isinstance(self.source, bytes) else self.source
+
+    @property
+    def may_be_reserved(self) -> bool:
+        return not isinstance(self.source, bytes) or b"reservations" in self.source
+
     def __add__(self, other: "Bundle") -> "Bundle":
-        if not self.resources:
+        if not self.source:
             return other
         general = add_amounts(dict(self.general), other.general)
         aside = {
@@ -104,14 +124,30 @@ class Bundle:
         return {tag for tag in (*tags, *named) if tag and tag[0] == RESERVATION}
 
     @classmethod
+    def from_json(cls, json: bytes) -> "Bundle":
+        resources = _parse(json)
+        return cls._summing(resources, json) if resources else EMPTY
+
+    @classmethod
     def of(cls, resources: Iterable[Resource]) -> "Bundle":
         resources = tuple(resources)
+        return cls._summing(resources, resources)
+
+    @classmethod
+    def _summing(cls, resources: tuple[Resource, ...], source: bytes | tuple[Resource, ...]) -> "Bundle":
         total: Amounts = {}
+        is_marked = False
+        for resource in resources:
+            if resource.revocable or resource.disk or resource.reservations:
+                is_marked = True
+            if (kind := kind_of(resource)) and (amount := amount_of(resource)):
+                total[sys.intern(kind)] = total.get(kind, 0) + amount
+        if not is_marked:
+            return cls(source, total, total, _NOTHING_ASIDE, _rank(total), True)
         general: Amounts = {}
         aside: dict[Tag, Amounts] = {}
         for resource in resources:
             if (kind := kind_of(resource)) and (amount := amount_of(resource)):
-                total[kind] = total.get(kind, 0) + amount
                 if is_general(resource):
                     general[kind] = general.get(kind, 0) + amount
                 elif tag := volume_tag(resource) or reservation_tag(resource):
@@ -120,7 +156,7 @@ class Bundle:
         if general == total:
             general = total
         is_plain = general is total and not any(resource.revocable for resource in resources)
-        return cls(resources, total, general, aside or _NOTHING_ASIDE, _rank(general), is_plain)
+        return cls(source, total, general, aside or _NOTHING_ASIDE, _rank(general), is_plain)
 
 
 def _rank(amounts: Amounts) -> int:

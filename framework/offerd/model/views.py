@@ -137,6 +137,8 @@ class LogChunk(View, frozen=True):
     text: str
     next: int
     ended: bool
+    data: bytes | None = None
+    """The same bytes, in base64, if they are not UTF-8."""
 
 
 class Asset(View, frozen=True):

@@ -1,12 +1,11 @@
 """The pool's picture of the cluster: a machine has agents, and an agent has a host for each role."""
 
-from collections.abc import Iterator
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Literal
 
 import msgspec
 
-from offerd.model.filters import EXCLUSIVE_ATTRIBUTES
 from offerd.model.messages import Attribute, MachineId, Unavailability
 from offerd.model.replies import HostState
 from offerd.model.resources import EMPTY, Bundle, Listing, Offer, Tag, attribute_text
@@ -74,7 +73,7 @@ class Machine:
 
     @property
     def in_service(self) -> bool:
-        return self.flags.enabled and self.drain is None
+        return self.flags.enabled and self.flags.drain is None and self.imposed is None
 
     @property
     def tasks(self) -> list[TaskRecord]:
@@ -126,10 +125,6 @@ class Agent:
         return [offer for host in self.hosts for offer in host.offers.values()]
 
     @property
-    def exclusive(self) -> bool:
-        return not EXCLUSIVE_ATTRIBUTES.isdisjoint([attribute.name for attribute in self.attributes])
-
-    @property
     def slot_count(self) -> int:
         return self.total.get("gpus", 0) // MILLI
 
@@ -146,15 +141,19 @@ class Agent:
                 return attribute_text(attribute)
         return None
 
-    def labels(self) -> Iterator[LabelKey]:
-        """What HOST constraints count. Ranges give no label."""
-        yield "hostname", self.hostname
-        yield "host_pool", self.pool
+    def labels(self, keys: Container[str]) -> list[LabelKey]:
+        """What HOST constraints on these keys count. Ranges give no label."""
+        labels: list[LabelKey] = [("hostname", self.machine.hostname)] if "hostname" in keys else []
+        if "host_pool" in keys:
+            labels.append(("host_pool", self.pool))
         for attribute in self.attributes:
+            if attribute.name not in keys:
+                continue
             if single := attribute.text or attribute.scalar:
-                yield attribute.name, single.value
+                labels.append((attribute.name, single.value))
             elif attribute.set:
-                yield from ((attribute.name, item) for item in attribute.set.item)
+                labels += [(attribute.name, item) for item in attribute.set.item]
+        return labels
 
 
 @dataclass(slots=True, eq=False)

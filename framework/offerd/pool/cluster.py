@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from offerd.model.errors import AmbiguousHost, HostNotFound
+from offerd.model.filters import EXCLUSIVE_ATTRIBUTES
 from offerd.model.messages import Attribute
 from offerd.model.replies import HostState
 from offerd.model.resources import EMPTY, Bundle
-from offerd.model.tasks import ACTIVE, TaskRecord
+from offerd.model.tasks import ACTIVE, TERMINAL, TaskRecord
 from offerd.model.units import MILLI, add_amounts
 from offerd.pool.agents import DEFAULT_POOL, NO_FLAGS, NOTHING, Agent, Flags, Host, Machine
 from offerd.pool.context import Context
-from offerd.pool.index import BUSY, HELD, NO_OFFER, PLACING, READY, VACANT, Index
+from offerd.pool.index import BUSY, HELD, NO_OFFER, PLACING, READY, VACANT, HostLabels, Index, LabelKey
 from offerd.pool.watermark import Watermark, highest
 
 FLAGS = "hosts"
@@ -21,12 +22,13 @@ ROLE = "role"
 class Cluster:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.index = Index()
+        self.index = Index(HostLabels(self._labelled))
         self.agents: dict[str, Agent] = {}
         self.machines: dict[str, Machine] = {}
         self.rows: dict[int, Host] = {}
         self.changed: set[Agent] = set()
         """Since the pool last settled."""
+        self._unmeasured: set[Agent] = set()
         self.opened = False
         """Whether a request that found nothing may now find something."""
         self.epoch = 0
@@ -113,7 +115,7 @@ class Cluster:
     def changing(self, agent: Agent) -> Iterator[None]:
         """For the rare changes, which may touch any label or column."""
         for host in agent.hosts:
-            self.index.host_labels.add(host.row, agent.labels(), -1)
+            self._count_labels(host, -1)
         yield
         self._derive(agent)
         for host in agent.hosts:
@@ -140,14 +142,19 @@ class Cluster:
         for host in agent.hosts:
             if host.role == role:
                 return host
-        host = next((host for host in agent.hosts if not host.offers and not host.lease), None) or self._add_host(agent)
+        for host in agent.hosts:
+            if not host.offers and not host.lease:
+                break
+        else:
+            host = self._add_host(agent)
         self._set_role(host, role)
         return host
 
     def _set_role(self, host: Host, role: str) -> None:
-        for name, change in ((host.role, -1), (role, 1)):
-            if name:
-                self.index.offer_labels.add(host.row, [(ROLE, name)], change)
+        if host.role:
+            self.index.offer_labels.add(host.row, [(ROLE, host.role)], -1)
+        if role:
+            self.index.offer_labels.add(host.row, [(ROLE, role)], 1)
         host.role = role
 
     def _add_host(self, agent: Agent) -> Host:
@@ -165,7 +172,7 @@ class Cluster:
 
     def _remove_host(self, host: Host) -> None:
         agent, index = host.agent, self.index
-        index.host_labels.add(host.row, agent.labels(), -1)
+        self._count_labels(host, -1)
         index.total.write(host.row, agent.total, NOTHING)
         for task in agent.tasks.values():
             if task.state in ACTIVE:
@@ -183,11 +190,21 @@ class Cluster:
 
     def _describe(self, host: Host) -> None:
         agent, index, row = host.agent, self.index, host.row
-        index.host_labels.add(row, agent.labels(), 1)
+        names = [attribute.name for attribute in agent.attributes]
+        index.host_labels.known.update(names)
+        self._count_labels(host, 1)
         index.first.cells[row] = agent.active and host is agent.hosts[0]
-        index.exclusive.cells[row] = agent.exclusive
+        index.exclusive.cells[row] = not EXCLUSIVE_ATTRIBUTES.isdisjoint(names)
         index.in_service.cells[row] = agent.in_service
         index.scarce.cells[row] = "gpus" in agent.total
+
+    def _count_labels(self, host: Host, change: int) -> None:
+        labels = self.index.host_labels
+        if labels.indexed:
+            labels.add(host.row, host.agent.labels(labels.indexed), change)
+
+    def _labelled(self, key: str) -> Iterator[tuple[int, list[LabelKey]]]:
+        return ((row, host.agent.labels((key,))) for row, host in self.rows.items())
 
     def set_bundle(self, host: Host, bundle: Bundle) -> None:
         """Take in a change to the host's offers."""
@@ -238,18 +255,23 @@ class Cluster:
 
     # Tasks
 
+    def measure_tasks(self) -> None:
+        """Once for all the tasks that have come and gone on an agent."""
+        while self._unmeasured:
+            self.measure(self._unmeasured.pop())
+
     def move_task(self, old: TaskRecord | None, new: TaskRecord | None) -> None:
         """Take in a change to a task's record."""
         was_active = old is not None and old.state in ACTIVE
-        if old and old.agent_id and not old.done:
+        if old and old.agent_id and old.state not in TERMINAL:
             agent = self.agents[old.agent_id]
             if was_active and new and new.state in ACTIVE and new.agent_id == agent.id:
                 agent.tasks[new.id] = new
                 return
             del agent.tasks[old.id]
             self._count_task(agent, old, -1)
-        if new and new.agent_id and not new.done:
-            agent = self.agent(new.agent_id, new.hostname)
+        if new and new.agent_id and new.state not in TERMINAL:
+            agent = self.agents.get(new.agent_id) or self.agent(new.agent_id, new.hostname)
             agent.tasks[new.id] = new
             self._count_task(agent, new, 1)
 
@@ -259,9 +281,10 @@ class Cluster:
             return
         add_amounts(agent.running, task.amounts, change)
         agent.running_changed_at = self._context.now
-        self.measure(agent)
+        self._unmeasured.add(agent)
         if task.labels or task.slots:
             for host in agent.hosts:
                 self.index.task_labels.add(host.row, task.labels.items(), change)
-                self._show_offers(host)
+                if task.slots:
+                    self._show_offers(host)
             self.opened = True  # a constraint may want a task to be there

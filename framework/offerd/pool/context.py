@@ -1,7 +1,7 @@
 """What the parts of the pool share: the time, the connection's state, and the effects to carry out."""
 
 import random
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
@@ -45,7 +45,7 @@ class Context:
         self.writes: defaultdict[str, dict[str, object | None]] = defaultdict(dict)
         self.calls: list[Call] = []
         """Sent in order, once the writes before them are durable."""
-        self.counts: Counter[str] = Counter()
+        self.counts: defaultdict[str, int] = defaultdict(int)
         self.story: Ring = deque(maxlen=STORY_LENGTH)
         self.timers: list[tuple[Deadlines, Callable[[list[str]], None]]] = []
         self._id_prefix = f"{rng.getrandbits(48):012x}"

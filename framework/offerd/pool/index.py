@@ -1,7 +1,7 @@
 """The match index: one NumPy column a property, one row for each agent and allocation role."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -73,9 +73,10 @@ class LabelCounts:
 
     def add(self, row: int, labels: Iterable[LabelKey], change: int) -> None:
         for label in labels:
-            rows = self._rows.setdefault(label, {})
+            if (rows := self._rows.get(label)) is None:
+                rows = self._rows[label] = {}
             rows[row] = count = rows.get(row, 0) + change
-            if (column := self._columns.get(label)) is not None:
+            if self._columns and (column := self._columns.get(label)) is not None:
                 column[row] = count
             if not count:
                 del rows[row]
@@ -106,8 +107,33 @@ class LabelCounts:
         return column
 
 
+class HostLabels(LabelCounts):
+    """Hosts have many labels that no filter ever names, so a key is indexed only from when one does."""
+
+    def __init__(self, find: Callable[[str], Iterable[tuple[int, Iterable[LabelKey]]]]) -> None:
+        super().__init__()
+        self._find = find
+        self.known = {"hostname", "host_pool"}
+        """The keys that any host has had."""
+        self.indexed: set[str] = set()
+
+    def rows(self, label: LabelKey) -> Mapping[int, int]:
+        self._include(label[0])
+        return super().rows(label)
+
+    def counts(self, key: str, value: str, size: int) -> NDArray[np.int32]:
+        self._include(key)
+        return super().counts(key, value, size)
+
+    def _include(self, key: str) -> None:
+        if key not in self.indexed and key in self.known:
+            self.indexed.add(key)
+            for row, labels in self._find(key):
+                self.add(row, labels, 1)
+
+
 class Index:
-    def __init__(self) -> None:
+    def __init__(self, host_labels: HostLabels) -> None:
         self.size = 0
         self._columns: list[Column] = []
         self._free_rows: list[int] = []
@@ -124,7 +150,7 @@ class Index:
         self.total = AmountColumns(self)
         self.taken = AmountColumns(self)
         """What tasks use, ours and others'; kept by the ledger, in an agent's first row."""
-        self.host_labels = LabelCounts()
+        self.host_labels = host_labels
         self.task_labels = LabelCounts()
         self.offer_labels = LabelCounts()
         """The row's role, and the tags of what its offers have set aside."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 
 from offerd.mesos import calls
 from offerd.mesos.calls import CallFailure
@@ -80,11 +81,12 @@ class Launcher:
         planner, plans = self._planner(), []
         if len({launch.id for launch in launches}) < len(launches):
             raise InvalidRequest("launches: a lease occurs twice")
-        existing = [planner.existing(owner, task) for launch in launches for task in launch.tasks]
-        if all(existing):  # perhaps a retry, whose first try spent the lease
+        existing = (planner.existing(owner, task) for launch in launches for task in launch.tasks)
+        found = list(takewhile(bool, existing))
+        if len(found) == sum(len(launch.tasks) for launch in launches):  # perhaps a retry, which has spent the lease
             for launch in launches:
                 self.leases.release(launch.id)
-            return promise.set_result(Operated([], list(filter(None, existing))))
+            return promise.set_result(Operated([], list(filter(None, found))))
         for launch in launches:
             lease = self._lease(launch.id, names)
             plans.append(plan := Plan.on(lease.host, owner))

@@ -1,7 +1,6 @@
 """One ACCEPT in the making. Building it changes nothing, so a refusal leaves the lease as it was."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -9,11 +8,10 @@ from msgspec.structs import replace
 
 from offerd.mesos.calls import Json
 from offerd.model.errors import HostUnavailable, InsufficientResources, InvalidTask, TaskIdInUse
-from offerd.model.filters import label_dict
 from offerd.model.launches import ExecutorInfo, LaunchableTask, TaskConfig, Volume
 from offerd.model.messages import Allocation, Id, Mount, Resource
 from offerd.model.replies import OperationOutcome
-from offerd.model.resources import VOLUME, Tag, amount_of, kind_of, reservation_tag, task_amounts, volume_tag
+from offerd.model.resources import VOLUME, Tag, amount_of, kind_of, reservation_tag, volume_tag
 from offerd.model.tasks import TaskRecord, TaskState
 from offerd.model.units import MILLI
 from offerd.model.views import Asset
@@ -22,7 +20,9 @@ from offerd.pool.context import Context
 from offerd.pool.index import Index, LabelKey
 from offerd.pool.task_info import task_info
 from offerd.pool.tasks import TaskTable
-from offerd.pool.wallet import Preference, Wallet, for_task
+from offerd.pool.wallet import Preference, Wallet, for_any_task, for_task
+
+_NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_.-]+")
 
 
 @dataclass(slots=True)
@@ -35,7 +35,7 @@ class Plan:
     """The new tasks."""
     task_ids: list[str] = field(default_factory=list)
     """Every task asked for, in order; a used key gives the existing task's id."""
-    labels: Counter[LabelKey] = field(default_factory=Counter)
+    labels: dict[LabelKey, int] = field(default_factory=dict)
     """Of the new tasks."""
     holds: list[str] = field(default_factory=list)
     assets: dict[Tag, Asset] = field(default_factory=dict)
@@ -90,10 +90,12 @@ class TaskPlanner:
         self._check(config, plan)
         task_id = self._identify(task)
         resources = [self._mount(plan.wallet, task.volume)] if task.volume else []
-        named = host.bundle.reservations_for(tags) if tags else set()
-        preference = for_task(named.union(filter(None, map(reservation_tag, resources))))
+        preference = for_any_task
+        if tags or resources:
+            named = host.bundle.reservations_for(tags)
+            preference = for_task(named.union(filter(None, map(reservation_tag, resources))))
         quantities = config.resource.quantities
-        for kind, amount in task_amounts(quantities, config.revocable).items():
+        for kind, amount in config.amounts.items():
             resources += plan.wallet.take(kind, amount, preference)
         ports = self._ports(plan.wallet, task, preference, resources) if config.ports or task.ports else {}
         executor = None
@@ -104,7 +106,7 @@ class TaskPlanner:
         record = TaskRecord(
             task_id,
             TaskState.STAGING,
-            hostname=host.agent.hostname,
+            hostname=host.agent.machine.hostname,
             agent_id=host.agent.id,
             name=config.name or task.key or task_id,
             owner=plan.owner,
@@ -115,7 +117,7 @@ class TaskPlanner:
             resources=quantities,
             revocable=config.revocable,
             ports=ports,
-            labels=label_dict(config.labels),
+            labels=config.label_values,
             slots=self._slots(plan, int(quantities["gpus"])) if "gpus" in quantities else (),
             volume=task.volume.id if task.volume else None,
             executor_id=executor["executor_id"].value if executor else None,
@@ -124,8 +126,8 @@ class TaskPlanner:
             changed_at=context.now,
         )
         plan.records.append(record)
-        if record.labels:
-            plan.labels.update(record.labels.items())
+        for label in record.labels.items():
+            plan.labels[label] = plan.labels.get(label, 0) + 1
         plan.task_ids.append(task_id)
         plan.holds.append(task.id or task_id)
         return task_info(task, record, resources, executor, context.settings.tasks.kill_grace)
@@ -141,7 +143,7 @@ class TaskPlanner:
 
     def _identify(self, task: LaunchableTask) -> str:
         stem = task.key or task.config.name or "task"
-        task_id = task.task_id or f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', stem)[:100]}.{self._context.new_id()}"
+        task_id = task.task_id or f"{_NOT_IN_AN_ID.sub('_', stem)[:100]}.{self._context.new_id()}"
         if task_id in self._ids or task.key in self._keys:
             raise InvalidTask("its id or key occurs twice in the request")
         if other := self._tasks.records.get(task_id):

@@ -1,8 +1,8 @@
 """The pool as a whole. Events and the time go in; writes and calls come out, in `context`."""
 
 import logging
-import math
 import random
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
@@ -40,6 +40,7 @@ from offerd.store.journal import Journal
 log = logging.getLogger(__name__)
 FRAMEWORK = "framework"
 TORN_DOWN = "the framework has been torn down"
+TASKS_ENDED_A_TURN = 1000
 
 
 class FrameworkRecord(msgspec.Struct, frozen=True):
@@ -83,6 +84,7 @@ class Pool:
         self.roster = Roster(context, cluster, offers, leases, holds, assets, self.maintenance, self.ledger)
         offers.on_window = self.maintenance.agent_changed
         self._removed = False
+        self._ending_alarm = context.alarm(self._end_tasks)
         self._teardown: Promise[None] | None = None
 
     async def restore(self, journal: Journal) -> None:
@@ -124,8 +126,8 @@ class Pool:
             self._removed = True
             if self._teardown and not self._teardown.done():
                 self._retire()
-            for record in list(self.tasks.live.values()):
-                self.tasks.end(record, TaskState.GONE, "Mesos removed the framework")
+            else:
+                self._end_tasks()
 
     def clear(self) -> None:
         for agent in {*self.holds.held.values(), *self.holds.reserved_agents()}:
@@ -173,12 +175,23 @@ class Pool:
 
     def _retire(self) -> None:
         self.disconnected(TORN_DOWN)
-        for record in list(self.tasks.live.values()):
-            self.tasks.end(replace(record, killed_by=TEARDOWN), TaskState.KILLED, "the framework was torn down")
-        self.context.framework_id = None
-        self._store_framework()
-        if self._teardown:
-            settle(self._teardown, None)
+        self._end_tasks()
+
+    def _end_tasks(self) -> None:
+        """Some each turn. The id goes last, so that after a crash Mesos says again that it has removed them."""
+        is_ours = self.context.problem == TORN_DOWN
+        for record in list(islice(self.tasks.live.values(), TASKS_ENDED_A_TURN)):
+            if is_ours:
+                self.tasks.end(replace(record, killed_by=TEARDOWN), TaskState.KILLED, "the framework was torn down")
+            else:
+                self.tasks.end(record, TaskState.GONE, "Mesos removed the framework")
+        if self.tasks.live:
+            self._ending_alarm.set(self.context.now)
+        elif is_ours:
+            self.context.framework_id = None
+            self._store_framework()
+            if self._teardown:
+                settle(self._teardown, None)
 
     def set_kills_disabled(self, disabled: bool) -> None:
         self.followups.kills_disabled = disabled
@@ -222,10 +235,11 @@ class Pool:
             if deadlines.earliest <= now and (due := deadlines.pop_due(now)):
                 on_due(due)
         self._follow_changes()
-        return min([deadlines.earliest for deadlines, _ in self.context.timers], default=math.inf)
+        return min([deadlines.earliest for deadlines, _ in self.context.timers])
 
     def _follow_changes(self) -> None:
         cluster = self.cluster
+        cluster.measure_tasks()
         if not cluster.changed:
             return
         self.launcher.run_errands()

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from offerd.model.resources import Bundle, Listing
 from offerd.model.units import Amounts, add_amounts
 from offerd.pool.agents import NOTHING, Agent
@@ -44,6 +46,8 @@ class Roster:
             agent = self.cluster.agent(listing.agent_id, listing.hostname, attributes)
             if not listing.active and agent.active and agent.seen_at < asked_at:
                 self._deactivate(agent)
+            if listing.hostname == agent.hostname and listing.attributes == agent.attributes:  # keep one copy of each
+                listing = replace(listing, agent_id=agent.id, hostname=agent.hostname, attributes=agent.attributes)
             old, agent.listing = agent.listing, listing
             if old is None or old.total != listing.total:
                 self.cluster.measure(agent)
@@ -103,6 +107,8 @@ class Roster:
 
     def _open_to_us(self, bundle: Bundle) -> Amounts:
         """A role is offered what is reserved for it, or for a role above it."""
+        if not bundle.may_be_reserved:
+            return bundle.total
         roles = self.context.mesos.roles
         ours = [
             resource

@@ -22,7 +22,12 @@ class Note(msgspec.Struct, gc=False):
     detail: str | float | Amounts = ""
 
 
-Entry = Note | tuple[float, TaskRecord]
+class Change(msgspec.Struct, gc=False):
+    at: float
+    task: TaskRecord
+
+
+Entry = Note | Change
 Ring = deque[Entry]
 
 
@@ -34,8 +39,8 @@ def tell(entries: Iterable[Entry], name: str, hostname: str | None) -> list[Happ
         if isinstance(entry, Note):
             if name in (entry.subject, entry.hostname, entry.agent_id) or entry.subject == hostname:
                 happenings.append(Happening(entry.at, entry.subject, entry.words.format(_worded(entry.detail))))
-        elif name in ((task := entry[1]).id, task.hostname, task.agent_id):
-            happenings.append(Happening(entry[0], task.id, _change(before.get(task.id), task)))
+        elif name in ((task := entry.task).id, task.hostname, task.agent_id):
+            happenings.append(Happening(entry.at, task.id, _change(before.get(task.id), task)))
             before[task.id] = task
     return happenings
 

@@ -1,13 +1,19 @@
 """Writes Mesos's TaskInfo for a task whose resources have been drawn."""
 
 import re
+from itertools import starmap
 
 from offerd.mesos.calls import Json
 from offerd.model.launches import HealthCheckConfig, LaunchableTask, PortConfig
-from offerd.model.messages import NANOSECONDS, Id, Label, Resource
+from offerd.model.messages import NANOSECONDS, Id, Label, Message, Resource
 from offerd.model.tasks import TaskRecord
 
 _JOB_INSTANCE_RUN = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})-(\d+)-\d+")
+
+
+class _Variable(Message, frozen=True):
+    name: str
+    value: str
 
 
 def port_variable(port: PortConfig) -> str:
@@ -19,18 +25,21 @@ def task_info(
 ) -> Json:
     """`executor` has the id, framework and resources of a custom one."""
     config = task.config
-    identity = {"task_id": task.id or record.id}
+    labels, variables = record.labels.copy(), task.environment.copy()
+    labels["offerd.task_id"] = variables["OFFERD_TASK_ID"] = task.id or record.id
     if parts := _JOB_INSTANCE_RUN.fullmatch(record.id):
-        identity |= {"job_id": parts[1], "instance_id": parts[2]}
-    labels = record.labels | {f"offerd.{name}": value for name, value in identity.items()}
-    variables = task.environment | {f"OFFERD_{name.upper()}": value for name, value in identity.items()}
-    variables |= {port_variable(port): str(record.ports[port.name]) for port in config.ports}
+        labels["offerd.job_id"] = variables["OFFERD_JOB_ID"] = parts[1]
+        labels["offerd.instance_id"] = variables["OFFERD_INSTANCE_ID"] = parts[2]
+    for port in config.ports:
+        variables[port_variable(port)] = str(record.ports[port.name])
 
     command = dict(config.command.mesos_json) if config.command else {}
     if command.get("value") is None:  # the image's entry point
         command["shell"] = False
-    own = [entry for entry in command.get("environment", {}).get("variables", ()) if entry["name"] not in variables]
-    command["environment"] = {"variables": own + [{"name": name, "value": value} for name, value in variables.items()]}
+    entries: list[object] = list(starmap(_Variable, variables.items()))
+    if own := command.get("environment", {}).get("variables"):
+        entries[:0] = [entry for entry in own if entry["name"] not in variables]
+    command["environment"] = {"variables": entries}
     process: Json = {"command": command}
     if config.container:
         process["container"] = config.container.mesos_json
@@ -41,7 +50,7 @@ def task_info(
         "task_id": Id(record.id),
         "agent_id": Id(record.agent_id),
         "resources": resources,
-        "labels": {"labels": [Label(*label) for label in labels.items()]},
+        "labels": {"labels": list(starmap(Label, labels.items()))},
         "kill_policy": {"grace_period": {"nanoseconds": min(int(grace * NANOSECONDS), 2**62)}},
     }
     if record.ports:
@@ -52,7 +61,8 @@ def task_info(
     if task.data:
         info["data"] = task.data
     if executor is None or (custom := config.executor) is None:
-        return info | process
+        info |= process
+        return info
     if custom.command:  # it may be shared, so nothing of this task goes into it
         process = {"command": custom.command.mesos_json}
     if custom.container:

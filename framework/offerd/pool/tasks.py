@@ -16,6 +16,7 @@ from offerd.pool.agents import Agent
 from offerd.pool.cluster import Cluster
 from offerd.pool.context import Context, Promise, settle
 from offerd.pool.feeds import Feed
+from offerd.pool.story import Change
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ class TaskTable:
     def put(self, record: TaskRecord) -> None:
         self._index(self.records.get(record.id), record)
         self._context.writes[TASKS][record.id] = record
-        self._context.story.append((self._context.now, record))
+        self._context.story.append(Change(self._context.now, record))
         self._feed.publish(record)
         if watchers := self._watchers.get(record.id):
             for promise, condition in list(watchers.items()):

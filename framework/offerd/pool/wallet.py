@@ -61,6 +61,9 @@ def for_task(reservations: Collection[Tag]) -> Preference:
     return preference
 
 
+for_any_task = for_task(())
+
+
 class Wallet:
     def __init__(self, resources: Iterable[Resource], hostname: str) -> None:
         self._hostname = hostname
@@ -84,10 +87,11 @@ class Wallet:
                 pocket.spans = sorted(pocket.spans + [[span.begin, span.end] for span in resource.ranges.range])
 
     def pockets(self, kind: str, preference: Preference) -> list[Pocket]:
-        pockets = [pocket for pocket in self._pockets.get(kind, ()) if preference(pocket.identity) is not None]
-        if len(pockets) > 1:
-            pockets.sort(key=lambda pocket: preference(pocket.identity) or 0)
-        return pockets
+        pockets = self._pockets.get(kind, [])
+        if len(pockets) == 1:
+            return [] if preference(pockets[0].identity) is None else pockets
+        allowed = (pocket for pocket in pockets if preference(pocket.identity) is not None)
+        return sorted(allowed, key=lambda pocket: preference(pocket.identity) or 0)
 
     def take(self, kind: str, amount: int, preference: Preference) -> list[Resource]:
         pieces, missing = [], amount

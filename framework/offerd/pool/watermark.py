@@ -1,5 +1,6 @@
 """An estimate of what an agent could give us, for when the master's agent list is not to be had."""
 
+from offerd.model.resources import EMPTY
 from offerd.model.units import Amounts
 
 EPOCH_SECONDS = 300
@@ -12,7 +13,7 @@ class Watermark:
 
     def __init__(self, epoch: int) -> None:
         self._epoch = epoch
-        self._level: Amounts = {}
+        self._level: Amounts = EMPTY.total
         self._mark = self._peak = self._level
 
     def read(self, epoch: int) -> Amounts:
@@ -34,7 +35,7 @@ class Watermark:
 def highest(old: Amounts, new: Amounts) -> Amounts:
     if new is old or not old:
         return new
-    higher = {kind: amount for kind, amount in new.items() if amount > old.get(kind, 0)}
-    if not higher:
-        return old
-    return old | higher
+    for kind, amount in new.items():
+        if amount > old.get(kind, 0):
+            old = old | {kind: amount}
+    return old
