@@ -3,11 +3,12 @@
 import argparse
 import os
 import platform
+import resource
 import time
 
 import uvloop
 
-from benchmarks import end_to_end, intake, matching, operations, placement
+from benchmarks import end_to_end, intake, matching, operations, placement, scale
 from benchmarks.options import Options
 from benchmarks.report import show, yardstick
 
@@ -17,6 +18,7 @@ SUITES = {
     "placement": placement.run,
     "end-to-end": end_to_end.run,
     "operations": operations.run,
+    "scale": scale.run,
 }
 
 
@@ -33,6 +35,8 @@ def main(arguments: list[str] | None = None) -> None:
         parser.error(f"there is no suite {min(unknown)!r}; they are {', '.join(SUITES)}")
     if given.repeats < 1 or given.hosts < operations.hosts_needed(given.repeats):
         parser.error(f"give at least 1 repeat, and at least {operations.hosts_needed(max(given.repeats, 1))} hosts")
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))  # a thousand watchers have a socket each
     options, started = Options(given.hosts, given.seed, given.irregular, given.repeats), time.monotonic()
     print(
         f"{options.hosts:,} hosts, seed {options.seed}; Python {platform.python_version()} on {os.cpu_count()} cores."

@@ -4,6 +4,7 @@ import asyncio
 import re
 import tempfile
 import time
+import tracemalloc
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext
 from functools import partial
@@ -48,6 +49,15 @@ class Daemon:
 
     def resident_megabytes(self) -> float:
         return int(re.findall(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
+
+    def start_weighing(self) -> None:
+        tracemalloc.start()
+
+    def weight(self) -> float:
+        """The peak since `start_weighing`, in kB."""
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak / 1000
 
     def state_folder(self) -> str:
         return self._state

@@ -1,4 +1,4 @@
-"""Every operation of the host service, through Python and HTTP, small and large, and the stalls it causes."""
+"""Every operation on hosts and jobs, through Python and HTTP, small and large, and the stalls it causes."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
@@ -8,13 +8,16 @@ from dataclasses import dataclass, field, replace
 from benchmarks.child import Child, spawned
 from benchmarks.cluster import make_cluster
 from benchmarks.daemon import INTERFACES, STALL_LIMIT_MS, Stall, running_daemon, through
+from benchmarks.job_tour import job_tour
 from benchmarks.master import RUNNING, replaying_master
 from benchmarks.options import GOAL_HOSTS, Options
 from benchmarks.report import Table, WorkNotDone, check, figure, number, verdict
 from benchmarks.tour import Sample, tear_down, tour
 from offerd import Hosts
+from offerd.jobs.service import Jobs
 
 SMALL_HOSTS, TASKS_A_HOST = 100, 3
+OPERATIONS = [*Hosts.operations(), *Jobs.operations()]
 EXEMPT = {("teardown", "Python"): "a daemon can be torn down only once, and that is timed over HTTP"}
 METHOD = (
     f"Wall time to the reply in ms, with {TASKS_A_HOST} running tasks a host. It includes the replaying master's time,"
@@ -69,10 +72,10 @@ def hosts_needed(repeats: int) -> int:
 
 
 def require_all_covered(covered: Iterable[tuple[str, str]]) -> None:
-    wanted = {(operation.name, interface) for operation in Hosts.operations() for interface in INTERFACES}
+    wanted = {(operation.name, interface) for operation in OPERATIONS for interface in INTERFACES}
     if missing := sorted(wanted.difference(covered, EXEMPT)):
         names = ", ".join(f"{name} through {interface}" for name, interface in missing)
-        raise WorkNotDone(f"no benchmark or exemption for {names}; add a call to benchmarks/tour.py")
+        raise WorkNotDone(f"no benchmark or exemption for {names}; add a call to benchmarks/tour.py or job_tour.py")
 
 
 async def run(options: Options) -> list[Table]:
@@ -112,5 +115,7 @@ async def _measure(options: Options, rows: Rows) -> None:
                 await daemon.read_agent_list()
         await master.react([RUNNING], reoffer=True)
         for interface in INTERFACES * options.repeats:
-            rows.add(hosts, interface, await through(interface, daemon, tour, next(spares)))
+            spare = next(spares)
+            for calls in (tour, job_tour):
+                rows.add(hosts, interface, await through(interface, daemon, calls, spare))
         rows.add(hosts, "HTTP", await through("HTTP", daemon, tear_down))

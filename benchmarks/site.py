@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any
 
 import offerd
@@ -31,11 +31,14 @@ class Site:
         self.daemon = await self._running.enter_async_context(
             spawned(running_daemon, address, self._state, self._settings)
         )
-        self.hosts = await self._running.enter_async_context(offerd.connect(state=self._state))
+        self.hosts = await self._running.enter_async_context(self.connect())
         self.jobs = Jobs.of(self.hosts)
         await self.jobs.scheduler_status()
         check("readiness", (await self.hosts.status()).problem, None)
         return time.perf_counter() - started
+
+    def connect(self) -> AbstractAsyncContextManager[offerd.Hosts]:
+        return offerd.connect(state=self._state)
 
     async def stop(self) -> None:
         await self._running.aclose()

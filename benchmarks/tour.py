@@ -28,19 +28,19 @@ class Sample(NamedTuple):
 
 
 class Timed:
-    """Has the methods of `Hosts`, and keeps a sample of each call. `timed["note"]` gives a variant its own row."""
+    """Has a service's methods, and keeps a sample of each call. `timed["note"]` gives a variant its own row."""
 
-    def __init__(self, hosts: Hosts, daemon: Child, note: str = "") -> None:
-        self._hosts, self._daemon, self._note = hosts, daemon, note
+    def __init__(self, service: object, daemon: Child, note: str = "") -> None:
+        self._service, self._daemon, self._note = service, daemon, note
         self.samples: defaultdict[tuple[str, str], list[Sample]] = defaultdict(list)
 
     def __getitem__(self, note: str) -> "Timed":
-        variant = Timed(self._hosts, self._daemon, note)
+        variant = Timed(self._service, self._daemon, note)
         variant.samples = self.samples
         return variant
 
     def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
-        return lambda *args, **kwargs: self.measure(name, partial(getattr(self._hosts, name), *args, **kwargs))
+        return lambda *args, **kwargs: self.measure(name, partial(getattr(self._service, name), *args, **kwargs))
 
     async def measure(self, name: str, call: Callable[[], Awaitable[Any]]) -> Any:
         await self._daemon.watch_stalls()

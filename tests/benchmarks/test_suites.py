@@ -2,13 +2,12 @@
 
 import pytest
 
-from benchmarks import intake, matching, operations
+from benchmarks import end_to_end, intake, matching, operations, placement, scale
 from benchmarks.__main__ import main
 from benchmarks.claims import CLAIMS, RANKERS
 from benchmarks.cluster import add, make_cluster, to_holding, to_resources
 from benchmarks.options import Options
-from benchmarks.report import Row, WorkNotDone
-from offerd import Hosts
+from benchmarks.report import Rate, Row, WorkNotDone
 
 TINY = Options(hosts=20, irregular=True, repeats=1, seconds=0)
 
@@ -27,16 +26,36 @@ async def test_matching_times_each_claim_with_each_ranker_through_each_interface
     assert claims == {row.name for row in service.rows if [len(samples) for samples in row.by_interface] == [1, 1]}
 
 
+async def test_placement_fills_the_cluster():
+    (table,) = await placement.run(Options(hosts=200, repeats=1))
+    packed = [row.ours[0] for row in table.rows if row.name.startswith("Cpus packed")]
+    assert len(packed) == 4 and all(85 < percent <= 100 for percent in packed)
+    assert len(set(placement.make_tasks(Options(2000), 1000))) >= 1000
+
+
+async def test_end_to_end_has_a_figure_for_each_row_and_says_when_mesos_is_missing(monkeypatch):
+    monkeypatch.setattr(end_to_end.mesos, "installed", lambda: False)
+    replayed, real = await end_to_end.run(TINY)
+    assert all(len(row.ours) == 1 and row.ours[0] > 0 for row in replayed.rows)
+    assert "Skipped" in real.method and not real.rows
+
+
+async def test_a_pass_through_the_features_times_each():
+    rows = {}
+    await scale.Pass(rows, TINY, weighing=False).run(zookeeper=None)
+    assert rows and all(min(row.milliseconds[TINY.hosts]) > 0 for row in rows.values())
+
+
 def test_the_command_prints_every_operation(capsys):
     main(["operations", "--hosts", "20", "--repeats", "1", "--markdown"])
     output = capsys.readouterr().out
     timed = {line.split()[1].rstrip(",") for line in output.splitlines() if line.startswith("|")}
-    assert {operation.name for operation in Hosts.operations()} <= timed
+    assert {operation.name for operation in operations.OPERATIONS} <= timed
     assert "Yardstick" in output
 
 
 def test_an_operation_without_a_benchmark_is_named():
-    covered = {(operation.name, interface) for operation in Hosts.operations() for interface in ("Python", "HTTP")}
+    covered = {(operation.name, interface) for operation in operations.OPERATIONS for interface in ("Python", "HTTP")}
     with pytest.raises(WorkNotDone, match="for status through HTTP;"):
         operations.require_all_covered(covered - {("status", "HTTP")})
 
@@ -44,6 +63,7 @@ def test_an_operation_without_a_benchmark_is_named():
 def test_a_row_holds_its_median_to_the_goal():
     assert Row("add", [9, 4, 5], [20], limit=5).cells() == ["add", "5 (4-9)", "20", "4x", "5", "met"]
     assert Row("offer", [11], [20], times=2).cells()[3:] == ["1.82x", "2x", "short"]
+    assert Rate("tasks", [90], [30], limit=100).cells()[3:] == ["3x", "100", "short"]
 
 
 def test_the_irregular_cluster_follows_its_seed_and_its_hosts_differ():

@@ -4,7 +4,7 @@ A record is written before its operation is sent, so a retry finds it and sends 
 only when an operation removes the thing, or its agent is listed without it.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -103,9 +103,8 @@ class Assets:
         for tag, asset in list(known.items()):
             if tag not in listed and asset.operation_id is None and asset.changed_at < asked_at:
                 self._remove(asset)
-        for tag in listed.keys() - known.keys():
+        for tag in sorted(listed.keys() - known.keys()):
             self.put(describe(agent, tag, listed[tag], self._context.now))
-            self._drop_from_former_ids(agent, tag)
 
     def forget(self, name: str, is_active: Callable[[str], bool]) -> None:
         """Drop the records for a host that is gone for good. Nothing is sent, so no data is touched."""
@@ -121,12 +120,19 @@ class Assets:
         for operation_id in self._pending:
             self._questions.set(operation_id, self._context.now)
 
-    def _drop_from_former_ids(self, agent: Agent, tag: Tag) -> None:
-        """Volumes stay with the work directory when its agent returns under a new id."""
+    def elsewhere(self, agent: Agent, tag: Tag) -> list[Asset]:
+        """The records of it under the hostname's other ids, whose agents are away."""
         active = {other.id for other in agent.machine.agents if other.active}
-        for agent_id in self._agent_ids.get(agent.hostname, set()) - active:
-            if (asset := self.on(agent_id).get(tag)) and asset.operation_id is None:
-                self._remove(asset)
+        former_ids = sorted(self._agent_ids.get(agent.hostname, set()) - active - {agent.id})
+        return [asset for agent_id in former_ids if (asset := self.on(agent_id).get(tag))]
+
+    def follow_moves(self, agents: Mapping[str, Agent]) -> None:
+        """Volumes stay with the work directory when its agent returns under a new id."""
+        for agent_id in sorted(id for ids in self._agent_ids.values() if len(ids) > 1 for id in ids):
+            if (agent := agents.get(agent_id)) and agent.active:
+                for asset in [asset for tag in self.on(agent_id) for asset in self.elsewhere(agent, tag)]:
+                    self.conclude(asset.operation_id or "", "its agent has a new id")
+                    self._remove(asset)
 
     def _index(self, asset: Asset) -> None:
         self.by_agent.setdefault(asset.agent_id, {})[asset.kind, asset.name] = asset
@@ -140,6 +146,8 @@ class Assets:
         if assets.pop((asset.kind, asset.name), None) and not assets:
             del self.by_agent[asset.agent_id]
             self._agent_ids[asset.hostname].discard(asset.agent_id)
+            if not self._agent_ids[asset.hostname]:
+                del self._agent_ids[asset.hostname]
         self._removed_at[asset.agent_id] = self._context.now
         self._context.writes[ASSETS][_key(asset)] = None
 

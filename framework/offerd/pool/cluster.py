@@ -26,7 +26,7 @@ class Cluster:
         self.agents: dict[str, Agent] = {}
         self.machines: dict[str, Machine] = {}
         self.rows: dict[int, Host] = {}
-        self.changed: set[Agent] = set()
+        self.changed: dict[Agent, None] = {}
         """Since the pool last settled."""
         self._unmeasured: set[Agent] = set()
         self.opened = False
@@ -93,7 +93,7 @@ class Cluster:
         del self.agents[agent.id]
         agent.machine.agents.remove(agent)
         self.tidy(agent.machine)
-        self.changed.add(agent)
+        self.changed[agent] = None
 
     def tidy(self, machine: Machine) -> None:
         if not machine.agents and machine.flags == NO_FLAGS and machine.state is not HostState.DOWN:
@@ -237,7 +237,7 @@ class Cluster:
             if host.bundle is not EMPTY:
                 self.opened = True
         self.index.set_status(host.row, status)
-        self.changed.add(agent)
+        self.changed[agent] = None
 
     def measure(self, agent: Agent) -> None:
         """Lift the watermark, and keep the agent's total."""
@@ -276,7 +276,7 @@ class Cluster:
             self._count_task(agent, new, 1)
 
     def _count_task(self, agent: Agent, task: TaskRecord, change: int) -> None:
-        self.changed.add(agent)
+        self.changed[agent] = None
         if task.state not in ACTIVE:
             return
         add_amounts(agent.running, task.amounts, change)

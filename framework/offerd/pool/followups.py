@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from offerd.mesos import calls
 from offerd.model.errors import KillsDisabled
-from offerd.model.tasks import ACTIVE, FINAL, TaskRecord
+from offerd.model.tasks import ACTIVE, FINAL, OUT_OF_TOUCH, TaskRecord
 from offerd.pool.context import Context
 from offerd.pool.tasks import TaskTable
 
@@ -63,8 +63,11 @@ class Followups:
     def heard(self, record: TaskRecord) -> None:
         """Any update answers a question, and may bring back a task that is to be killed."""
         task_id = record.id
-        self._questions.cancel(task_id)
-        self._question_backoff.reset(task_id)
+        if record.state not in OUT_OF_TOUCH:
+            self._questions.cancel(task_id)
+            self._question_backoff.reset(task_id)
+        elif task_id not in self._questions:  # if its agent returns without it, the master says nothing unasked
+            self._questions.set(task_id, self._context.now + LONGEST_REPEAT)
         if self._round:
             self._round.discard(task_id)
             if not self._round and self._implicit_alarm:

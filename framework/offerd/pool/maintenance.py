@@ -108,7 +108,8 @@ class Maintenance:
             for window in windows
             for machine in window.machine_ids
         }
-        for agent in list(self._cluster.agents.values() if scheduled else self._scheduled):
+        agents = self._cluster.agents.values() if scheduled else sorted(self._scheduled, key=lambda one: one.id)
+        for agent in list(agents):
             window = scheduled.get((agent.hostname.lower(), agent.listing.ip)) if agent.listing else agent.window
             if window != agent.window and agent.seen_at < asked_at:
                 agent.window = window

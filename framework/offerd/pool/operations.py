@@ -51,6 +51,7 @@ class OperationPlanner:
         self._plan = plan
         self._agent = plan.host.agent
         self._recorded = assets.on(self._agent.id)
+        self._elsewhere = partial(assets.elsewhere, self._agent)
 
     def add(self, operation: OfferOperation) -> None:
         labels = label_dict(operation.reservation_labels)
@@ -190,6 +191,9 @@ class OperationPlanner:
     def _unplanned(self, tag: Tag) -> Asset | None:
         if tag in self._plan.assets:
             raise InvalidRequest(f"{tag[0]} {tag[1]!r} occurs in two operations of the request")
+        # It may have come along to this id, and be in use, so that only the agent list would show it.
+        if self._agent.listing is None and tag not in self._recorded and self._elsewhere(tag):
+            raise self._plan.wallet.shortfall(f"{tag[0]} {tag[1]!r}", "a new agent id, which the master has not listed")
         return self._recorded.get(tag)
 
     def _repeat(self, operation: str, tag: Tag, asset: Asset | None) -> bool:

@@ -130,7 +130,7 @@ class Pool:
                 self._end_tasks()
 
     def clear(self) -> None:
-        for agent in {*self.holds.held.values(), *self.holds.reserved_agents()}:
+        for agent in dict.fromkeys([*self.holds.held.values(), *self.holds.reserved_agents()]):
             self.holds.clear(agent)
         for lease in list(self.leases.live.values()):
             self.leases.end(lease)
@@ -249,7 +249,7 @@ class Pool:
             if agent.machine.flags.drain or agent.machine.imposed:
                 self.maintenance.review(agent.machine)
         self.leases.serve_waiters()
-        changed, cluster.changed = cluster.changed, set()
+        changed, cluster.changed = cluster.changed, {}
         self.ledger.outdate(changed)
         for agent in changed:
             if len(agent.hosts) > 1:

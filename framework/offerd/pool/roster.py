@@ -51,7 +51,7 @@ class Roster:
             old, agent.listing = agent.listing, listing
             if old is None or old.total != listing.total:
                 self.cluster.measure(agent)
-                self.cluster.changed.add(agent)
+                self.cluster.changed[agent] = None
             if (listing.deactivated, listing.drain) != ((old.deactivated, old.drain) if old else (False, None)):
                 self.cluster.review(agent.machine)
                 self.maintenance.agent_changed(agent)
@@ -64,10 +64,11 @@ class Roster:
 
     def finish(self, listed: set[str], asked_at: float) -> None:
         """The whole list is in, so the agents that it lacks are gone."""
-        for agent_id in self.cluster.agents.keys() - listed:
+        for agent_id in sorted(self.cluster.agents.keys() - listed):
             if self.cluster.agents[agent_id].seen_at < asked_at:
                 self.lose(agent_id)
         self._lost_at = {agent_id: time for agent_id, time in self._lost_at.items() if time >= asked_at}
+        self.assets.follow_moves(self.cluster.agents)
         self.ledger.listed()
 
     def lose(self, agent_id: str) -> None:

@@ -1,0 +1,74 @@
+"""One call or more of every operation of the job scheduler, as tour.py has of the host service."""
+
+import asyncio
+
+from benchmarks.child import Child
+from benchmarks.report import check
+from benchmarks.tour import WAIT_MS, Sample, Timed
+from offerd import Hosts
+from offerd.jobs.service import Jobs
+
+SPEC = {"command": "true", "resources": {"cpus": 0.25, "mem": 64}}
+INSTANCES = 10
+
+
+async def job_tour(hosts: Hosts, daemon: Child, spare: str) -> dict[tuple[str, str], list[Sample]]:
+    """`spare` only keeps the jobs' names apart from another tour's."""
+    jobs = Jobs.of(hosts)
+    timed = Timed(jobs, daemon)
+    for part in (_switches, _quotas, _batch, _service):
+        await part(timed, jobs, spare)
+    return dict(timed.samples)
+
+
+async def _switches(timed: Timed, jobs: Jobs, name: str) -> None:
+    check("paused", (await timed.pause()).paused, True)
+    await timed.resume()
+    await timed.stop_preemptor()
+    await timed.start_preemptor()
+    await timed.release_brake()
+    check("paused", (await timed.scheduler_status()).paused, False)
+
+
+async def _quotas(timed: Timed, jobs: Jobs, name: str) -> None:
+    await timed.set_quota("/team", reservation={"cpus": 4})
+    check("the reservation", (await timed.get_quota("/team")).reservation, {"cpus": 4})
+    await timed.list_quotas()
+    await timed.delete_quota("/team")
+
+
+async def _batch(timed: Timed, jobs: Jobs, name: str) -> None:
+    await timed.dry_run(name, instances=INSTANCES, **SPEC)
+    await timed.submit(name, instances=INSTANCES, **SPEC)
+    await _serving(jobs, name, INSTANCES)
+    task = (await timed.get_job(name)).tasks[0]
+    await timed.list_jobs()
+    check("failures", (await timed.enqueue_preemptions([task.id])).failures, {})
+    await timed.dequeue_preemption()
+    check("the latest preemption", (await timed.list_preemptions()).preemptions[0].task_id, task.id)
+    await timed.list_attempts(name)
+    await _kill(timed, jobs, name)
+    await timed.rerun(name)
+    await _kill(timed, jobs, name)
+    await jobs.submit(f"{name}-huge", command="true", resources={"cpus": 1000})
+    check("the cause", (await timed.why(f"{name}-huge")).cause, "impossible")
+    await _kill(timed, jobs, f"{name}-huge")
+
+
+async def _service(timed: Timed, jobs: Jobs, name: str) -> None:
+    await jobs.submit(name, kind="service", ports=["http"], **SPEC)
+    await timed.scale(name, INSTANCES)
+    await _serving(jobs, name, INSTANCES)
+    await timed.list_endpoints(name)
+    await _kill(timed, jobs, name)
+
+
+async def _serving(jobs: Jobs, name: str, instances: int) -> None:
+    async with asyncio.timeout(WAIT_MS / 1000):
+        while len((await jobs.list_endpoints(name)).endpoints) < instances:
+            await asyncio.sleep(0.005)
+
+
+async def _kill(timed: Timed, jobs: Jobs, name: str) -> None:
+    await timed.kill_job(name)
+    check("a killed job", (await jobs.get_job(name, WAIT_MS)).state, "killed")
