@@ -1,0 +1,120 @@
+// The side panel for one job or host, as the URL's fragment names it: `#job=…` or `#host=…`, and `&task=…`.
+
+import { get, session, unlessRefused } from "./api.js";
+import { $, Pager, badge, facts, fill, h, link, short, table } from "./dom.js";
+import { ago, amounts, moment, pairs, span } from "./format.js";
+import { hostState, usage } from "./hosts.js";
+import { jobBadge, needsAttention, progress } from "./jobs.js";
+import { followLog } from "./log.js";
+import { Poll } from "./poll.js";
+
+const PAGE = 10;
+const HOST_TASKS = 1000;
+const TONES = { running: "good", finished: "quiet", killed: "quiet", staging: "warn", starting: "warn", killing: "warn", unreachable: "warn" };
+const dialog = $("dialog");
+let poll, pager, subject, chosenTask;
+
+$("#close").onclick = () => dialog.close();
+dialog.onclose = () => {
+  if (poll && session.token && !dialog.open) location.hash = "overview"; // an empty fragment would scroll to the top
+};
+
+export function showDetail(place) {
+  const kind = ["job", "host"].find((each) => place.get(each)), name = place.get(kind);
+  poll?.stop();
+  poll = null;
+  chosenTask = place.get("task");
+  if (subject !== `${kind} ${name}`) {
+    subject = `${kind} ${name}`;
+    pager = new Pager($("#detail .pager"), PAGE, () => poll.now());
+    fill($("#subject"), name);
+    fill($("#detail .body"));
+    fill($("#facts"));
+    followLog(null);
+  }
+  if (!kind) return dialog.close();
+  if (!dialog.open) dialog.showModal();
+  poll = new Poll($("#detail"), async (signal) => {
+    const view = await (kind === "job" ? jobView : hostView)(name, signal);
+    const task = chosenTask ? await get(["tasks", chosenTask], {}, signal).catch(unlessRefused) : null;
+    if (!task) chosenTask = null;
+    fill($("#subject"), view.title);
+    fill($("#detail .body"), view.body);
+    fill($("#facts"), task && taskFacts(task), view.facts);
+    followLog(task);
+  });
+}
+
+async function jobView(name, signal) {
+  const [job, why, { attempts, total }] = await Promise.all([
+    get(["jobs", name], { limit: 0 }, signal),
+    get(["jobs", name, "why"], {}, signal),
+    get(["jobs", name, "attempts"], { offset: pager.offset, limit: PAGE }, signal),
+  ]);
+  pager.show(total);
+  // The failed task that the reasons name may be on any page. Once chosen, a task stays, though newer ones come.
+  const culprit = why.reasons.join("\n").match(/^Task (\S+) ended/m)?.[1];
+  chosenTask ??= culprit ?? attempts.findLast(({ instance }) => instance === attempts[0].instance)?.task.id;
+  const rows = attempts.map(({ instance, attempt, ending, task }) =>
+    taskRow(task, link(`Instance ${instance}, attempt ${attempt}`, { job: name, task: task.id }), link(task.hostname, { host: task.agent_id }), task.state !== "TASK_FINISHED" && ending));
+  const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+  return {
+    title: name,
+    body: [
+      h("p", jobBadge(job), ` · ${job.kind} · ${progress(job)} · submitted ${ago(job.submitted_at)}`),
+      h(needsAttention(job) || why.cause !== "none" ? "ul.why" : "ul.why.calm", why.reasons.map((reason) => h("li", reason))),
+      total ? table(["Attempt", "State", "Host", "Launched", "Ran for"], rows) : h("p.quiet", "Nothing has been launched yet."),
+    ],
+    facts: facts("Job", Object.entries(job.spec).map(([field, value]) => [field, field === "resources" ? amounts(value) : text(value)])),
+  };
+}
+
+async function hostView(name, signal) {
+  const host = await get(["hosts", name], {}, signal);
+  const [listing, gpus] = await Promise.all([
+    get(["tasks"], { hostname: name, done: false, limit: HOST_TASKS }, signal),
+    host.total.gpus && get(["agents", name, "slots"], {}, signal).catch(unlessRefused),
+  ]);
+  const rows = pager.page(listing.tasks).map((task) => taskRow(task, link(task.id, { host: name, task: task.id }), amounts(task.resources), task.message));
+  const slotText = ({ device, enabled, container }) => [container?.id ?? "no task of ours", !enabled && "disabled", device.brand].filter(Boolean).join(" · ");
+  return {
+    title: host.hostname,
+    body: [
+      h("p", h("b", hostState(host)), usage(host) && ` · ${usage(host)} in use`),
+      rows.length ? table(["Task", "State", "Resources", "Launched", "Ran for"], rows) : h("p.quiet", "No task of ours runs here."),
+    ],
+    facts: [
+      facts("Host", [
+        ["agent", host.agent_id],
+        ["address", host.address],
+        ["pool", host.pool],
+        ["attributes", pairs(host.attributes)],
+        ["offered", amounts(host.offered)],
+        ["held for", host.held_for.join(", ")],
+        ["eviction", moment(host.evict_at)],
+      ]),
+      facts("GPU slots", (gpus?.slots ?? []).map((slot) => [slot.id, slotText(slot)])),
+    ],
+  };
+}
+
+function taskRow(task, title, third, remark) {
+  const state = task.state.replace("TASK_", "").toLowerCase();
+  const ran = task.started_at && short(span((task.ended_at ?? Date.now() / 1000) - task.started_at));
+  if (task.id === chosenTask) title.ariaCurrent = true;
+  return [title, badge(TONES[state] ?? "bad", state), third, short(ago(task.launched_at)), ran, remark];
+}
+
+function taskFacts(task) {
+  return facts("Task", [
+    ["name", task.name],
+    ["owner", task.owner],
+    ["launched", moment(task.launched_at)],
+    ["ended", moment(task.ended_at)],
+    ["message", task.message],
+    ["reason", task.reason],
+    ["healthy", task.healthy?.toString()],
+    ["ports", pairs(task.ports)],
+    ["labels", pairs(task.labels)],
+  ]);
+}

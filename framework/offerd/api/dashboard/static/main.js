@@ -1,0 +1,63 @@
+// Signs in, starts each part of the page, and follows the URL's fragment.
+
+import { session } from "./api.js";
+import { watchCapacity } from "./capacity.js";
+import { showDetail } from "./detail.js";
+import { $, fill } from "./dom.js";
+import { watchHosts } from "./hosts.js";
+import { watchJobs } from "./jobs.js";
+import { watchQuotas } from "./quotas.js";
+import { watchStatus } from "./status.js";
+
+const place = () => new URLSearchParams(location.hash.slice(1));
+
+/** Moves a token from the address bar to the session. Returns whether there was one. */
+function takeToken() {
+  const rest = place();
+  if (!rest.has("token")) return false;
+  session.token = rest.get("token").trim();
+  rest.delete("token");
+  history.replaceState(null, "", location.pathname + (rest.size ? `#${rest}` : ""));
+  return true;
+}
+
+/** Loading afresh leaves nothing on the page that another token read. */
+function restartWith(token) {
+  session.token = token;
+  location.reload();
+}
+
+function askForToken(complaint) {
+  session.token = null;
+  $("dialog").close();
+  $("main").hidden = $("#sign-out").hidden = $("#state").hidden = $("#summary").hidden = true;
+  $("#sign-in").hidden = false;
+  fill($("#sign-in .note"), complaint);
+  $("#token").focus();
+}
+
+function start() {
+  $("main").hidden = $("#sign-out").hidden = false;
+  watchStatus();
+  watchCapacity();
+  watchJobs();
+  watchHosts();
+  watchQuotas();
+  showDetail(place());
+}
+
+session.onRefused = () => askForToken("offerd does not accept that token.");
+$("#sign-out").onclick = () => restartWith(null);
+$("#sign-in").onsubmit = (event) => {
+  event.preventDefault();
+  restartWith($("#token").value.trim());
+};
+addEventListener("hashchange", () => {
+  if (takeToken()) location.reload();
+  else if (session.token) showDetail(place());
+});
+
+takeToken();
+if (!session.token) askForToken();
+else if (/[^ -~]/.test(session.token)) session.onRefused(); // no header can carry it
+else start();

@@ -1,0 +1,67 @@
+// Keeps a part of the page fresh, at a bounded cost to the daemon.
+
+import { ApiError, session } from "./api.js";
+import { fill } from "./dom.js";
+
+const SHORTEST_MS = 2000;
+const LONGEST_MS = 60_000;
+const REST_PER_COST = 10;
+const LEADS = { 403: "This token may not see this", 404: "Not found" };
+const polls = new Set();
+
+export class Poll {
+  #timer;
+  #round;
+  #succeededAt;
+
+  /** `refresh(signal)` may return the milliseconds until its next turn. A failure is told in the section's note. */
+  constructor(section, refresh) {
+    this.note = section?.querySelector(".note");
+    this.refresh = refresh;
+    polls.add(this);
+    this.#tell("");
+    this.now();
+  }
+
+  async now() {
+    this.#pause();
+    if (document.hidden || !session.token) return;
+    const { signal } = (this.#round = new AbortController());
+    const started = performance.now();
+    let rest;
+    try {
+      rest = await this.refresh(signal);
+      if (signal.aborted) return;
+      this.#succeededAt = new Date();
+      this.#tell("");
+    } catch (error) {
+      if (signal.aborted) return;
+      if (!(error instanceof ApiError)) reportError(error);
+      const age = this.#succeededAt ? ` This is from ${this.#succeededAt.toLocaleTimeString()}.` : "";
+      this.#tell(`${LEADS[error.status] ?? "Cannot update"}: ${error.message}.${age}`);
+      rest = error.status === 403 ? LONGEST_MS : undefined;
+    }
+    rest ??= Math.min(LONGEST_MS, Math.max(SHORTEST_MS, REST_PER_COST * (performance.now() - started)));
+    if (rest < Infinity) this.#timer = setTimeout(() => this.now(), rest);
+  }
+
+  stop() {
+    this.#pause();
+    polls.delete(this);
+  }
+
+  #pause() {
+    clearTimeout(this.#timer);
+    this.#round?.abort();
+  }
+
+  #tell(text) {
+    if (this.note) fill(this.note, text || null);
+  }
+}
+
+export function refreshAll() {
+  for (const poll of polls) poll.now();
+}
+
+document.addEventListener("visibilitychange", refreshAll);

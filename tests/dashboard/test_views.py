@@ -1,0 +1,114 @@
+import pytest
+from playwright.async_api import expect
+
+from offerd.model.errors import InvalidRequest
+from offerd.sim import AgentSpec, LoopClock, ScriptedRunner
+from tests.support.polling import eventually
+
+MARKUP = "<img src=x onerror=document.title=1><u>&amp;</u>"
+
+
+async def test_finding_why_a_job_waits_or_failed(page, start_cluster):
+    cluster = await start_cluster(2)
+    jobs = cluster.jobs
+    await jobs.set_quota("/ml", limit={"cpus": 2})
+    await jobs.submit("train", command="sleep 600", instances=3, resources={"cpus": 1}, quota="/ml")
+    await jobs.submit("broken", command="seq 300000; echo no such table >&2; exit 3", quota="/ml", priority=1)
+    await jobs.pause()
+    for number in range(20):
+        await jobs.submit(f"huge-{number}", command="true", where={"rack": "nowhere"}, quota="/ml")
+    await page.goto(cluster.link)
+    await expect(page.locator("#problems")).to_contain_text("Scheduling is paused")
+    await jobs.resume()
+    await expect(page.locator("#jobs .pager")).to_contain_text("15 of 22")
+    await page.locator("#jobs").get_by_role("button", name="Next").click()
+    await expect(page.locator("#jobs a")).to_have_count(7)
+    await page.get_by_label("Find jobs").fill("TRAIN")
+    await expect(page.locator("#jobs .under")).to_contain_text("Quota /ml is in the way")
+    await expect(page.locator("#quotas")).to_contain_text("2 of 2 cpus")
+    await expect(page.locator("#capacity")).to_contain_text("2 of 8")
+
+    await page.get_by_label("Find jobs").clear()
+    await jobs.kill_job("train")
+    await page.get_by_label("Failed 1").check()
+    await expect(page.locator("#jobs .under")).to_contain_text("status 3")
+    await page.get_by_role("link", name="broken").press("Enter")
+    await expect(page.locator("#log .progress")).to_contain_text("The task has ended. Only the end is shown")
+    output = await page.locator("#log pre").text_content()
+    assert "\n299999\n300000\n" in output
+    assert len(output) < 300_000
+    await page.get_by_label("stderr").check()
+    await expect(page.locator("#log pre")).to_contain_text("no such table")
+    await page.keyboard.press("Escape")
+    await expect(page.get_by_role("link", name="broken")).to_be_focused()
+
+
+async def test_the_map_by_pointer_keyboard_and_search(page, start_cluster):
+    agents = [AgentSpec(f"node-{n}", gpus=4 * (n < 2), attributes={"rack": f"r{n % 4}"}) for n in range(12)]
+    cluster = await start_cluster(agents)
+    await cluster.hosts.disable_agent("node-11")
+    await cluster.hosts.disable_slot("node-1", "3")
+    await cluster.jobs.submit("gpu", command="sleep 600", resources={"gpus": 2}, where={"rack": "r0"})
+    await page.goto(cluster.link)
+    canvas, readout, legend = (page.locator(f"#hosts {part}") for part in (".map canvas", ".readout", ".legend"))
+    await expect(legend).to_contain_text("11 in service1 cordoned")
+    await canvas.hover(position={"x": 5, "y": 5})
+    await expect(readout).to_contain_text("node-0 · in service · 1 task")
+    await canvas.press("End")
+    await expect(readout).to_contain_text("node-11 · cordoned")
+    await page.get_by_label("What the map shows").select_option("GPU slots")
+    await expect(legend).to_have_text("2 in use5 free1 disabled")
+    await page.get_by_label("Find hosts").fill("rack=r1")
+    await expect(legend).to_have_text("3 free1 disabled")
+    await canvas.press("Enter")
+    await expect(page.get_by_role("dialog", name="node-1")).to_contain_text("no task of ours · disabled")
+
+
+async def test_markup_stays_text(page, start_cluster):
+    cluster = await start_cluster([AgentSpec(f"host{MARKUP}", attributes={f"key{MARKUP}": f"value{MARKUP}"})])
+    with pytest.raises(InvalidRequest, match="name"):
+        await cluster.jobs.submit(MARKUP, command="true")
+    await cluster.jobs.submit("marked", command=f"echo 'out{MARKUP}'; exit 1", labels={"note": f"label{MARKUP}"})
+    await cluster.jobs.submit("stuck", command="true", where={f"key{MARKUP}": f"other{MARKUP}"})
+    async with cluster.hosts.acquire(cpus=1, mem=32) as lease:
+        task = await lease.launch("sleep 600", name=f"name{MARKUP}")
+    await page.set_viewport_size({"width": 360, "height": 700})
+
+    async def shows(selector, *prefixes):
+        for prefix in prefixes:
+            await expect(page.locator(selector)).to_contain_text(prefix + MARKUP)
+        assert await page.locator("img, u").count() == 0
+        assert await page.evaluate("[...document.querySelectorAll('html, dialog')].every(e => e.scrollWidth <= 360)")
+
+    await page.goto(cluster.link)
+    await shows("#jobs", "ended on host")
+    await page.get_by_role("link", name="marked").click()
+    await shows("#log pre", "out")
+    await shows("dialog", "echo 'out", "label", "host")
+    await page.get_by_role("link", name=f"host{MARKUP}").click()
+    await shows("#subject", "host")
+    await page.get_by_role("link", name=task.id).click()
+    await shows("#facts", "key", "value", "name")
+    await page.goto(f"{cluster.url}/#job=stuck")
+    await shows("dialog", "other")
+    await page.evaluate("job => location.hash = new URLSearchParams({ job })", f"nothing{MARKUP}")
+    await shows("#detail .note", "nothing")
+    with pytest.raises(Exception, match="TrustedHTML"):
+        await page.evaluate("document.body.innerHTML = '<u>'")
+
+
+async def test_a_large_job_opens_on_its_failed_task_whose_message_stays_text(page, start_cluster):
+    runner = ScriptedRunner(LoopClock())
+    cluster = await start_cluster(1, runner)
+    await cluster.jobs.submit("marked", command="work", instances=12, resources={"cpus": 0.1, "mem": 32})
+    await eventually(lambda: len(runner.running) == 12)
+    task_id = (await cluster.jobs.get_job("marked")).tasks[-1].id
+    runner.finish(task_id, "TASK_FAILED", message=MARKUP)
+    for other in runner.running:
+        runner.finish(other)
+    await cluster.jobs.wait("marked")
+    await page.goto(f"{cluster.link}&job=marked")
+    await expect(page.locator("#log h3")).to_contain_text(task_id)
+    await page.get_by_role("dialog").get_by_role("button", name="Next").click()
+    for place in ("#jobs .under", ".why", "#detail .under", "#facts"):
+        await expect(page.locator(place)).to_contain_text(MARKUP)
