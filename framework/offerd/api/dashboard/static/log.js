@@ -28,6 +28,7 @@ function restart() {
   output.replaceChildren();
   poll = new Poll(section, async (signal) => {
     const read = (from) => get(path, { stream, offset: from }, signal);
+    const isFirst = offset === undefined;
     const start = await nearEnd(read, offset ?? 0);
     if (start > (offset ?? 0)) {
       output.replaceChildren();
@@ -41,7 +42,8 @@ function restart() {
       isCut = append(chunk.text) || isCut;
     } while (!chunk.ended && chunk.text.length > FULL_CHUNK && offset - start < 4 * KEPT);
     fill($("#log .progress"), chunk.ended ? "The task has ended." : "Following.", isCut && " Only the end is shown; `offerd logs` has it all.");
-    return chunk.ended ? Infinity : undefined;
+    if (chunk.ended) return Infinity;
+    return isFirst ? 0 : undefined; // what it cost to catch up says nothing of what it costs to follow
   });
 }
 
