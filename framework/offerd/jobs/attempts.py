@@ -57,6 +57,10 @@ def is_over(task: TaskRecord) -> bool:
     return task.done or (task.state in OUT_OF_TOUCH and task.killed_by is not None)
 
 
+def _was_taken(task: TaskRecord) -> bool:
+    return is_over(task) and not (task.succeeded or has_failed(task) or task.killed_by in (GANG, JOB_KILLED))
+
+
 def is_serving(task: TaskRecord) -> bool:
     healthy = task.healthy or CHECKED_LABEL not in task.labels
     return task.state is TaskState.RUNNING and task.killed_by is None and bool(healthy)
@@ -90,7 +94,9 @@ class Attempt:
 
     @property
     def failed(self) -> bool:
-        return any(map(has_failed, self.members.values()))
+        """A gang that lost a member through no fault of its own has not failed, whatever the others then did."""
+        tasks = self.members.values()
+        return any(map(has_failed, tasks)) and not any(map(_was_taken, tasks))
 
     @property
     def started(self) -> bool:

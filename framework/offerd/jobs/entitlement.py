@@ -28,6 +28,7 @@ class Quota:
     spec: QuotaSpec
     parent: "Quota | None" = None
     children: list["Quota"] = field(default_factory=list)
+    static_children: list["Quota"] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
     entitlement: Amounts = field(default_factory=dict)
     """Ordinary and slack together."""
@@ -41,6 +42,7 @@ class Quota:
         self.slack_limit = self.part_of_reservation(self.spec.slack_percent)
         if self.parent:
             self.parent.children.append(self)
+            self.parent.static_children += [self] if self.spec.static else []
 
     @property
     def ordinary(self) -> Amounts:

@@ -28,14 +28,15 @@ def in_words(counts: dict[str, int]) -> str:
 
 
 async def obstacle(hosts: Hosts, job: Job) -> str | None:
-    """Why no known host could ever run it. With no host known yet, nothing can be said."""
+    """Why no host in service could ever run it. With no host known yet, nothing can be said."""
     spec = job.spec
-    counts = (await hosts.explain(job.shape.anywhere().filter())).ever
+    counts = await tally_if_empty(hosts, job)
     capable = counts.get(Result.MATCH, 0)
-    if not counts or counts.get(Result.STATUS):  # a host that is out of service may return, and might suit
+    if not counts:
         return None
     if not capable:
-        return f"no known host could ever run it: {in_words(counts)}"
+        hosts_meant = "host in service" if counts.get(Result.STATUS) else "known host"
+        return f"no {hosts_meant} could ever run it: {in_words(counts)}"
     if spec.total_gpus:
         if not gpu_hosts(await gpu_counts(hosts, job), spec.total_gpus)[0]:
             return f"no known host has {spec.total_gpus} GPUs, and no set of equal hosts has exactly as many"
@@ -45,6 +46,13 @@ async def obstacle(hosts: Hosts, job: Job) -> str | None:
         if room < spec.instances:
             return f"no known hosts could ever run it whole: empty, they fit {room} of its {spec.instances} members"
     return None
+
+
+async def tally_if_empty(hosts: Hosts, job: Job) -> dict[str, int]:
+    shape = job.shape.anywhere()
+    if job.spec.volume and not (await hosts.list_volumes(name=f"{job.name}.0")).volumes:
+        shape = shape.plus("disk", job.spec.volume.size)
+    return (await hosts.explain(shape.filter())).ever
 
 
 async def gpu_counts(hosts: Hosts, job: Job) -> dict[str, int]:

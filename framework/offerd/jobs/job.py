@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import math
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from offerd.hosts.operation import DEFAULT_OWNER
 from offerd.jobs.attempts import SIZE_LABEL, SPREAD_LABEL, Attempt, TaskName
 from offerd.jobs.shapes import Shape
 from offerd.jobs.spec import JobSpec
+from offerd.model.errors import Conflict
 from offerd.model.tasks import ACTIVE, TaskRecord, TaskState
 from offerd.model.units import MILLI, Amounts, add_amounts
 
@@ -34,7 +36,6 @@ class JobRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     updated_at: float = 0
     update_failure: str | None = None
     owner: str = DEFAULT_OWNER
-    """Who submitted it."""
 
 
 class Phase(enum.Enum):
@@ -62,6 +63,7 @@ class Unit:
     ready_at: float = 0
     home: str | None = None
     """An agent that is held for its next attempt."""
+    serving_since: float = math.inf
 
     @property
     def id(self) -> str:
@@ -93,6 +95,15 @@ class Job:
         self.waiters: set[asyncio.Future[None]] = set()
         self.problem: str | None = None
         """Why the last launch could not be made."""
+        self.defect: str | None = None
+        """What is wrong with its stored spec. Its tasks run on, and no more are launched."""
+        self.steer_at = -math.inf
+
+    @property
+    def valid_spec(self) -> JobSpec:
+        if self.defect:
+            raise Conflict(f"job {self.name}: {self.defect}; submit it again")
+        return self.spec
 
     @property
     def unit_count(self) -> int:
@@ -155,6 +166,10 @@ class Job:
             self.ready[unit.index] = unit
         else:
             self.ready.pop(unit.index, None)
+
+    def begin_attempt(self, unit: Unit) -> None:
+        unit.launching, unit.launched = True, unit.launched + 1
+        self.set_phase(unit, Phase.LAUNCHING)
 
     def task_name(self, unit: Unit, member: int) -> TaskName:
         return TaskName(self.name, self.record.run, unit.index + member, unit.launched)

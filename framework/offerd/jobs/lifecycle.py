@@ -53,10 +53,12 @@ class Lifecycle:
             if self._spent(unit):
                 verdict.phase = Phase.FAILED
                 return verdict
+            if job.spec.kill_on_preempt and any(task.killed_by == attempts.PREEMPTED for task in unit.current):
+                verdict.phase = Phase.STOPPED
+                return verdict
             unit.ready_at = max(unit.ready_at, unit.attempts[-1].ended_at + self._backoff(unit))
-        verdict.phase, verdict.wake_at = (
-            (Phase.READY, math.inf) if unit.ready_at <= now else (Phase.BACKOFF, unit.ready_at)
-        )
+        ready_at = math.inf if job.defect else unit.ready_at
+        verdict.phase, verdict.wake_at = (Phase.READY, math.inf) if ready_at <= now else (Phase.BACKOFF, ready_at)
         return verdict
 
     @staticmethod
@@ -82,7 +84,10 @@ class Lifecycle:
         for task in tasks:
             if task.done or task.killed_by:
                 continue
-            deadlines = {attempts.GANG: now} if broken else {}
+            if broken:
+                verdict.kill(task, attempts.UNREACHABLE if task.state in OUT_OF_TOUCH else attempts.GANG)
+                continue
+            deadlines = {}
             if task.state in OUT_OF_TOUCH and not self.braked:
                 deadlines[attempts.UNREACHABLE] = task.changed_at + self.settings.unreachable_after
             if spec.time_limit and task.started_at is not None and task.state in ACTIVE:
@@ -92,7 +97,7 @@ class Lifecycle:
             if not spec.is_service and task.hostname in self.draining:
                 deadlines[DRAIN] = self.draining[task.hostname]
             if deadlines:
-                reason = attempts.GANG if broken else min(deadlines, key=deadlines.__getitem__)
+                reason = min(deadlines, key=deadlines.__getitem__)
                 if deadlines[reason] <= now:
                     verdict.kill(task, reason)
                 else:

@@ -15,13 +15,13 @@ _COUNTERS = {
     "to_free": (
         "preemption_resources_to_free",
         "The resources of tasks chosen for preemption",
-        ["path", "kind"],
+        ["path", "revocable", "kind"],
         MILLI,
     ),
     "freed": (
         "preemption_resources_freed",
         "The resources of preempted tasks that have ended",
-        ["path", "kind"],
+        ["path", "revocable", "kind"],
         MILLI,
     ),
     "failed": ("preemption_failures", "Tasks that could not be preempted", [], 1),

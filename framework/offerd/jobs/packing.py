@@ -4,6 +4,7 @@ import heapq
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain
@@ -12,11 +13,12 @@ from typing import Any, NamedTuple
 from offerd.hosts.service import Hosts
 from offerd.jobs.job import Job, Unit
 from offerd.jobs.shapes import Hints, Shape
+from offerd.model.errors import OfferdError
 from offerd.model.filters import HostFilter
 from offerd.model.replies import HostOffer
 from offerd.model.requests import LeaseRef
 from offerd.model.resources import PORTS, REVOCABLE_CPUS, Bundle, attribute_text
-from offerd.model.units import Amounts, add_amounts
+from offerd.model.units import MILLI, Amounts, add_amounts
 
 MAX_LEASED_AT_ONCE = 256
 
@@ -86,6 +88,7 @@ class Packer:
         """The tally of the last match."""
         self._open: defaultdict[object, list[Bin]] = defaultdict(list)  # by company, the fullest first
         self._spare: defaultdict[object, deque[Bin]] = defaultdict(deque)  # leased ahead of need, by shape
+        self._unmatched: dict[object, dict[str, int]] = {}  # requests that found no host, with their tallies
 
     async def pack(self, job: Job, units: list[Unit], expected: int, hints: Hints) -> int:
         """Seat as many of the units as fit, best fit first. `expected` tasks of this shape are waiting in all."""
@@ -96,7 +99,7 @@ class Packer:
             if bin is None:
                 if not spare:
                     wanted = min(-(-(expected - seated) // (each or 8)), MAX_LEASED_AT_ONCE)
-                    spare += await self.lease(job.shape, max(wanted, 1), hints)
+                    spare += await self.lease(job.shape, _rounded(wanted), hints)
                 if not spare:
                     break
                 bin = spare.popleft()
@@ -155,18 +158,41 @@ class Packer:
 
     async def lease(self, shape: Shape, count: int, hints: Hints = (), **options: Any) -> list[Bin]:
         """Hosts that were leased ahead of need must not make a later job wait."""
+        key = (shape, hints, repr(options) if options else None)
+        if key in self._unmatched:
+            self.counts = self._unmatched[key]
+            return []
         filter = _plain_filter(shape, count) if not hints and not options else shape.filter(count, hints, **options)
         reply = await self._hosts.acquire_host_offers(filter, 0)
         if len(reply.host_offers) < count and await self.release_spare():
             await self.release([Bin(offer, {}) for offer in reply.host_offers])
             reply = await self._hosts.acquire_host_offers(filter, 0)
         self.counts = reply.filter_result_counts
-        return list(map(Bin.of, reply.host_offers))
+        if not reply.host_offers:
+            self._unmatched[key] = self.counts
+        bins = list(map(Bin.of, reply.host_offers))
+        for bin in bins if "gpus" in shape.amounts else ():
+            await self._leave_out_disabled_gpus(bin)
+        return bins
+
+    async def lease_one(self, job: Job, shape: Shape, hints: Hints) -> list[Bin]:
+        """A host to itself; for a job that spreads, one whose value is rarest."""
+        if not (spread := job.spec.spread):
+            return await self.lease(shape, 1, hints)
+        bins = await self.lease(shape, MAX_LEASED_AT_ONCE, hints, ranker="RANDOM")
+        seated = Counter(bin.attribute(spread) for bin in self.bins for seat in bin.seats if seat.unit.job is job)
+        used = job.by_spread + seated
+        bins.sort(key=lambda bin: used[bin.attribute(spread)])
+        await self.release(bins[1:])
+        return bins[:1]
 
     def seat(self, bin: Bin, seats: list[Seat]) -> None:
         if not bin.seats:
             self.bins.append(bin)
         bin.seat(seats)
+        for seat in seats:  # now, so that whatever cuts the round short, a seat is never an attempt already used
+            if not seat.unit.launching:
+                seat.unit.job.begin_attempt(seat.unit)
 
     async def release_spare(self) -> bool:
         bins = [bin for spare in self._spare.values() for bin in spare]
@@ -179,6 +205,14 @@ class Packer:
         if bins:
             await self._hosts.release_host_offers([LeaseRef(id=bin.offer.id.value) for bin in bins])
 
+    async def _leave_out_disabled_gpus(self, bin: Bin) -> None:
+        """Mesos offers them all the same."""
+        with suppress(OfferdError):  # then the launch fails too, and gives the lease back
+            slots = (await self._hosts.list_slots(bin.agent_id)).slots
+            if not all(slot.enabled for slot in slots):
+                usable = sum(slot.enabled and not slot.container for slot in slots)
+                bin.free["gpus"] = min(bin.free["gpus"], usable * MILLI)
+
     def _take_open(self, company: object, job: Job) -> Bin | None:
         bins, needs = self._open[company], job.shape.needs
         for place in range(
@@ -187,6 +221,11 @@ class Packer:
             if bins[place].room(job):
                 return bins.pop(place)
         return None
+
+
+def _rounded(count: int) -> int:
+    """Down to a power of two. To the pool each count is new demand, and worth a REVIVE."""
+    return 1 << max(count.bit_length() - 1, 0)
 
 
 @lru_cache(maxsize=4096)

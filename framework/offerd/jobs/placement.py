@@ -6,13 +6,15 @@ from itertools import islice
 
 from offerd.hosts.service import Hosts
 from offerd.jobs.entitlement import Quota
-from offerd.jobs.job import Job, Phase, Unit
-from offerd.jobs.packing import Bin, Packer, Seat
+from offerd.jobs.faults import report
+from offerd.jobs.job import Job, Unit
+from offerd.jobs.packing import Packer, Seat
 from offerd.jobs.queue import Lane
 from offerd.jobs.quotas import ENTITLEMENT
 from offerd.jobs.shapes import Hints
 from offerd.jobs.table import JobTable
 from offerd.jobs.task_configs import volume_id, volume_labels
+from offerd.model.errors import OfferdError, Unavailable
 from offerd.model.resources import reservation_name
 from offerd.model.units import Amounts, add_amounts
 
@@ -27,8 +29,7 @@ class Round:
         self._now = table.clock()
         self.packer = Packer(hosts)
         self.budget = MAX_UNITS_A_ROUND
-        self.seated: list[tuple[Lane, Bin]] = []
-        """On hosts that are held for the lane."""
+        self.lanes: dict[Job, Lane] = {}
         self.specs: dict[Job, object] = {}
         """Those that the jobs were placed under; an update may come meanwhile."""
         self._set_aside: defaultdict[Quota, Amounts] = defaultdict(dict)
@@ -63,7 +64,7 @@ class Round:
                 continue
             job = lane.head
             before = len(job.ready)
-            has_more = await self._serve(lane, job, borrowing)
+            has_more = await self._try(lane, job, borrowing)
             if len(job.ready) < before:
                 lane.since, lane.overtaken = self._now, False
                 for earlier in passed[overtaken:]:
@@ -73,6 +74,19 @@ class Round:
                 passed.append(lane)
             elif lane.jobs:
                 heapq.heappush(heap, (lane.head.rank, lane))
+
+    async def _try(self, lane: Lane, job: Job, borrowing: bool) -> bool:
+        """A job that cannot be placed must not hold up those behind it."""
+        try:
+            return await self._serve(lane, job, borrowing)
+        except Unavailable:
+            raise
+        except Exception as error:
+            problem = str(error) if isinstance(error, OfferdError) else report(f"placing job {job.name}", error)
+            self._table.put_off(job, job.ready.values(), problem)
+            return False
+        finally:
+            self._table.requeue(job)
 
     async def _serve(self, lane: Lane, job: Job, borrowing: bool) -> bool:
         """Place the job's ready units. Returns whether the lane may have room for more."""
@@ -86,15 +100,9 @@ class Round:
                 add_amounts(self._set_aside[leaf], job.unit_amounts)
             return False
         units = list(islice(job.ready.values(), min(admission.units, self.budget)))
-        spec, before = self.specs.setdefault(job, job.spec), len(self.packer.bins)
+        spec, self.lanes[job] = self.specs.setdefault(job, job.spec), lane
         placed = await self._pack(lane, job, units, min(lane.units, admission.units, self.budget))
-        for unit in placed:
-            unit.launching, unit.launched = True, unit.launched + 1
-            job.set_phase(unit, Phase.LAUNCHING)
         self.budget -= len(placed) * job.unit_size
-        if lane.holds:
-            self.seated += [(lane, bin) for bin in self.packer.bins[before:] if bin.agent_id in lane.holds]
-        self._table.requeue(job)
         if len(placed) < len(units):
             lane.entitled, lane.counts = not borrowing, self.packer.counts
         return len(placed) == len(units) and job.spec is spec
@@ -107,7 +115,7 @@ class Round:
         if spec.is_service:
             homing = [unit for unit in units if unit.home]
             placed = [unit for unit in homing if await self._pack_at_home(lane, unit)]
-            units = [unit for unit in units if unit not in placed and not self._insists_on_home(unit)]
+            units = [unit for unit in units if not unit.launching and not self._insists_on_home(unit)]
         if not units:
             count = 0
         elif spec.total_gpus:
@@ -130,7 +138,8 @@ class Round:
     async def _pack_with_volume(self, lane: Lane, unit: Unit, hints: Hints) -> bool:
         """An instance stays with its volume, however long the volume's host is away."""
         spec, shape, name = unit.job.spec, unit.job.shape, volume_id(unit)
-        assert spec.volume
+        if not spec.volume:  # an update has just taken it away
+            return False
         hints += _home_hint(unit)
         volumes = (await self._hosts.list_volumes(name=name)).volumes
         reservations = [] if volumes else (await self._hosts.list_reservations(limit=100_000)).reservations
@@ -143,7 +152,7 @@ class Round:
         elif any(found.name == reservation_name(volume_labels(unit)) for found in reservations):
             bins = await self.packer.lease(shape, 1, hints, reservation_labels=volume_labels(unit))
         else:
-            bins = await self.packer.lease(shape.plus("disk", spec.volume.size), 1, hints)
+            bins = await self.packer.lease_one(unit.job, shape.plus("disk", spec.volume.size), hints)
         for bin in bins:
             bin.new_volume = not volumes
             self.packer.seat(bin, [Seat(unit)])

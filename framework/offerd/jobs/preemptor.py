@@ -12,7 +12,7 @@ from offerd.jobs.table import JobTable
 from offerd.jobs.victims import Debts
 from offerd.jobs.views import Preemption, PreemptionReason
 from offerd.model.errors import Conflict, LimitExceeded, TaskNotFound
-from offerd.model.tasks import ACTIVE, TaskRecord
+from offerd.model.tasks import ACTIVE, DRAIN, TaskRecord
 from offerd.model.units import Amounts, add_amounts
 
 PREEMPTIONS = "preemptions"
@@ -67,25 +67,28 @@ class Preemptor:
 
     def evict(self, units: Iterable[Unit], reason: PreemptionReason = PreemptionReason.REVOKE_RESOURCES) -> None:
         """A gang goes whole. No attempt is spent."""
+        kills = self._table.kills
         for unit in units:
-            path, revocable = self._table.quotas.leaf(unit.job.spec).path, unit.job.spec.revocable
             for task in unit.current:
-                if not task.done and task.killed_by is None and task.id not in self._table.kills.get(PREEMPTED, ()):
-                    self._table.kills[PREEMPTED][task.id] = unit
-                    self.history.append(
-                        Preemption(task.id, task.owner, reason, task.hostname, self._table.clock(), path)
-                    )
-                    self.counts["tasks", path, str(revocable).lower(), str(task.started_at is not None).lower()] += 1
-                    for kind, amount in task.amounts.items():
-                        self.counts["to_free", path, kind] += amount
+                if not task.done and task.killed_by is None and task.id not in kills.get(PREEMPTED, ()):
+                    kills[PREEMPTED][task.id] = unit
+                    self.record(unit, task, reason)
+
+    def record(self, unit: Unit, task: TaskRecord, reason: PreemptionReason) -> None:
+        path, revocable = self._table.quotas.leaf(unit.job.spec).path, str(task.revocable).lower()
+        self.history.append(Preemption(task.id, task.owner, reason, task.hostname, self._table.clock(), path))
+        self.counts["tasks", path, revocable, str(task.started_at is not None).lower()] += 1
+        for kind, amount in task.amounts.items():
+            self.counts["to_free", path, revocable, kind] += amount
 
     def observe(self, task: TaskRecord) -> None:
         """Resources count as freed when the task has ended, not before."""
-        if task.killed_by == PREEMPTED and task.state in ACTIVE and (unit := self._table.unit_of(task)):
+        if task.killed_by in (PREEMPTED, DRAIN) and task.state in ACTIVE and (unit := self._table.unit_of(task)):
             self.in_flight[task.id] = (self._table.quotas.leaf(unit.job.spec).path, task.revocable), task.amounts
         elif self.in_flight and (entry := self.in_flight.pop(task.id, None)):
-            for kind, amount in entry[1].items():
-                self.counts["freed", entry[0][0], kind] += amount
+            (path, revocable), amounts = entry
+            for kind, amount in amounts.items():
+                self.counts["freed", path, str(revocable).lower(), kind] += amount
         if task.id in self.queued and (task.done or task.killed_by):
             self._drop(task.id)
 
@@ -103,14 +106,19 @@ class Preemptor:
         return failures
 
     async def dequeue(self, owner: str, wait: float) -> Preemption | None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(wait):
-                while (entry := self._next(owner)) is None:
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(1):  # one may become due for redelivery
-                            await self._arrival.wait()
-                return entry
-        return None
+        until = self._table.clock() + wait
+        while True:
+            if entry := self._next(owner):
+                with suppress(TaskNotFound):
+                    if not ((task := await self._hosts.get_task(entry.task_id)).done or task.killed_by):
+                        return entry
+                self._drop(entry.task_id)
+            elif (left := until - self._table.clock()) <= 0:
+                return None
+            else:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(max(left, 0.001), 1)):  # one may become due for redelivery
+                        await self._arrival.wait()
 
     def _enqueue(self, task: TaskRecord, reason: PreemptionReason) -> None:
         if task.done:
@@ -136,6 +144,6 @@ class Preemptor:
         return None
 
     def _drop(self, task_id: str) -> None:
-        del self.queued[task_id]
+        self.queued.pop(task_id, None)
         self._delivered_at.pop(task_id, None)
         self._table.journal.write({PREEMPTIONS: {task_id: None}})

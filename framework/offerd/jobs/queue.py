@@ -75,6 +75,8 @@ class Queue:
         self.lane_of: dict[Job, Lane] = {}
         self.emptied: list[Lane] = []
         """Those with holds that are yet to be released."""
+        self.grew = False
+        """Since the last round began."""
 
     def update(self, job: Job, now: float) -> Lane | None:
         """Take in a change to the job's ready units or its spec."""
@@ -88,6 +90,7 @@ class Queue:
         if not job.ready:
             return None
         lane = self.lane_of[job] = self.lanes.get(key) or self.lanes.setdefault(key, Lane(key, now))
+        self.grew |= len(job.ready) > lane.jobs.get(job, 0)
         lane.count(job, len(job.ready))
         return lane
 

@@ -1,7 +1,7 @@
 """Which quotas there are, what each job is charged, and whether a quota admits more."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from offerd.jobs.entitlement import Quota, entitle
@@ -80,6 +80,11 @@ class Quotas:
     @property
     def root(self) -> Quota:
         return self.tree[ROOT]
+
+    @property
+    def charged(self) -> Iterable[Job]:
+        """The jobs that hold or want anything."""
+        return self._charges.keys()
 
     def define(self, specs: Mapping[str, QuotaSpec]) -> None:
         tree = build_tree(specs)
@@ -184,8 +189,8 @@ class Quotas:
     @staticmethod
     def _kept_by_static_children(quota: Quota, leaf: Quota) -> Amounts:
         kept: Amounts = {}
-        for child in quota.children:
-            if child.spec.static and child not in leaf.lineage():
+        for child in quota.static_children:
+            if child not in leaf.lineage():
                 held = _held(child)
                 add_amounts(
                     kept, {kind: max(0, amount - held.get(kind, 0)) for kind, amount in child.reservation.items()}

@@ -19,14 +19,14 @@ class Step:
     wake_at: float = math.inf
 
 
-def next_step(job: Job, draining: Container[str], now: float, paused: bool) -> Step:
-    """While scheduling is paused nothing could replace an instance, so none is taken down."""
-    spec, step = job.spec, Step()
+def next_step(job: Job, draining: Container[str], now: float, active_since: float) -> Step:
+    """While scheduling is paused, `active_since` is infinite: nothing could replace an instance, so none goes."""
+    spec, step, paused = job.spec, Step(), active_since > now
     available, leaving = 0, []
     for unit in job.units[: spec.instances]:
         task = unit.current[0] if unit.attempts else None
         is_new = task is not None and task.labels.get(VERSION_LABEL) == spec.version
-        proven_at = task.changed_at + spec.update.min_healthy if task and is_serving(task) else math.inf
+        proven_at = unit.serving_since + spec.update.min_healthy
         reason = None
         if task and task.state in ACTIVE and task.killed_by is None:
             reason = DRAIN if task.hostname in draining else None if is_new else UPDATED
@@ -40,7 +40,7 @@ def next_step(job: Job, draining: Container[str], now: float, paused: bool) -> S
             step.wake_at = min(step.wake_at, proven_at)
         if job.record.last_good is not None and not paused and not step.failure:
             waiting = proven_at == math.inf and reason is None
-            step.failure = _failure(unit, waiting, now, step)
+            step.failure = _failure(unit, waiting, active_since, now, step)
     if paused or step.failure:
         return step
     spare = available - (spec.instances - spec.max_unavailable)
@@ -53,9 +53,9 @@ def next_step(job: Job, draining: Container[str], now: float, paused: bool) -> S
     return step
 
 
-def _failure(unit: Unit, waiting: bool, now: float, step: Step) -> str | None:
+def _failure(unit: Unit, waiting: bool, active_since: float, now: float, step: Step) -> str | None:
     spec, began = unit.job.spec, unit.job.record.updated_at
-    since = began
+    since = max(began, active_since)
     for task in unit.tasks():
         is_new = task.labels.get(VERSION_LABEL) == spec.version
         if (

@@ -1,7 +1,7 @@
 """Makes room for work that waits: holds hosts for a starved job, and preempts for a quota that is owed."""
 
 import logging
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from offerd.hosts.service import Hosts
@@ -12,7 +12,7 @@ from offerd.jobs.preemptor import Preemptor
 from offerd.jobs.queue import Hold, Lane
 from offerd.jobs.table import JobTable
 from offerd.jobs.task_configs import volume_id
-from offerd.jobs.victims import Candidate, Debts, Plan, make_room
+from offerd.jobs.victims import Candidate, Debts, Plan, is_owed, make_room, stretched
 from offerd.model.errors import OfferdError
 from offerd.model.resources import PORTS
 from offerd.model.tasks import ACTIVE, TaskState
@@ -45,53 +45,59 @@ class RoomMaker:
         debts = self.preemptor.debts()
         for lane in lanes:
             is_served = any(hold.preempted for hold in lane.holds.values())
-            if debts and lane.jobs and lane.entitled and lane.retry_at <= now and not is_served:
+            if is_owed(debts) and lane.jobs and lane.entitled and lane.retry_at <= now and not is_served:
                 await self._preempt_for(lane, debts)
         for lane in lanes:
             if not lane.jobs or lane.impossible or not lane.is_starving(now - table.settings.jobs.reserve_after):
                 continue
             if not lane.holds and lane.retry_at <= now and table.quotas.could_admit(lane.head):
-                await self._reserve_for(lane, lanes)
+                await self._reserve_for(lane)
             if lane.holds:
                 break
 
-    async def used(self, seated: Iterable[tuple[Lane, Bin]]) -> None:
+    async def used(self, bins: Iterable[Bin], lanes: Mapping[Job, Lane]) -> None:
         """A hold ends when the tasks that it was for have been placed."""
-        for lane, bin in seated:
-            if hold := lane.holds.get(bin.agent_id):
-                hold.tasks -= len(bin.seats)
-                await self._release(lane, [bin.agent_id] if hold.tasks <= 0 else [])
+        for bin in bins:
+            for seat in bin.seats:
+                if hold := (lane := lanes[seat.unit.job]).holds.get(bin.agent_id):
+                    hold.tasks -= 1
+                    await self._release(lane, [bin.agent_id] if hold.tasks <= 0 else [])
 
     async def _preempt_for(self, lane: Lane, debts: Debts) -> None:
         job, quotas = lane.head, self.table.quotas
         lane.retry_at = self.table.clock() + RETRY_SECONDS
-        own = quotas.leaf(job.spec)
-        jobs = [other for other in self.table.jobs.values() if other.usage and other.spec.is_preemptible]
-        debtors = {
-            other: (quota.path, other.spec.revocable) for other in jobs if (quota := quotas.leaf(other.spec)) is not own
+        debtors: dict[Job, Hashable] = {
+            other: debtor
+            for other in quotas.charged
+            if other.spec.is_preemptible
+            and (quota := quotas.leaf(other.spec)) is not quotas.leaf(job.spec)
+            and (debtor := (quota.path, other.spec.revocable)) in debts
         }
         units = min(lane.units, quotas.admit(job, borrowing=False).units, MAX_TASKS_A_PLAN)
-        await self._release(lane, list(lane.holds))
-        trial = {debtor: dict(debt) for debtor, debt in debts.items()}
-        plan, by_id = await self._plan(
-            job, units, {other: debtor for other, debtor in debtors.items() if debtor in debts}, trial
-        )
+        if not (units and debtors):
+            return
+        plan, by_id = await self._plan(job, units, debtors, stretched(debts, {}))
+        if not (plan and plan.seats):  # what is owed lies scattered; those evicted beyond it can move into the gaps
+            plan, by_id = await self._plan(job, 1, debtors, stretched(debts, job.unit_amounts))
         if plan and plan.victims and await self._hold(lane, plan, preempted=True):
-            debts.update(trial)
+            for victim in plan.victims:
+                add_amounts(debts[victim.debtor], victim.amounts, -1)
             lane.retry_at = 0
             log.info("preempting %s for job %s", ", ".join(victim.id for victim in plan.victims[:10]), job.name)
             self.preemptor.evict([by_id[victim.id] for victim in plan.victims])
 
-    async def _reserve_for(self, lane: Lane, lanes: list[Lane]) -> None:
+    async def _reserve_for(self, lane: Lane) -> None:
         """Hold the hosts that the fewest batch tasks stand between. A service never ends, so it is not waited for."""
         lane.retry_at = self.table.clock() + RETRY_SECONDS
-        for other in lanes:
-            await self._release(other, [key for key, hold in other.holds.items() if not hold.preempted])
-        batch = {job: None for job in self.table.jobs.values() if job.usage and not job.spec.is_service}
+        batch: dict[Job, Hashable] = {job: None for job in self.table.quotas.charged if not job.spec.is_service}
         anything = {kind: EVERYTHING for job in batch for kind in job.usage}
-        plan, _ = await self._plan(lane.head, 1, dict(batch), {None: anything})
+        plan, _ = await self._plan(lane.head, 1, batch, {None: anything})
         if plan and plan.victims:
             await self._hold(lane, plan, preempted=False)
+
+    def _yielding(self) -> list[Lane]:
+        """Those whose holds only wait for tasks to end. They give way to a preemption, or to an earlier job."""
+        return [lane for lane in self.table.queue.lanes.values() if any(not h.preempted for h in lane.holds.values())]
 
     async def _plan(
         self, job: Job, units: int, debtors: dict[Job, Hashable], debts: Debts
@@ -101,7 +107,12 @@ class RoomMaker:
         rooms = (await self.hosts.find_room(job.shape.anywhere().filter(), MAX_HOSTS_WEIGHED)).hosts
         if spec.volume and (homes := await self._volume_hosts(job)):
             rooms = [room for room in rooms if room.agent_id in homes]
-        available = {room.agent_id: to_amounts(room.available) for room in rooms if room.status in ("ready", "placing")}
+        yielded = {agent_id for lane in self._yielding() for agent_id in lane.holds}
+        available = {
+            room.agent_id: to_amounts(room.available)
+            for room in rooms
+            if room.status in ("ready", "placing") or room.agent_id in yielded
+        }
         needs, tasks = dict.fromkeys(available, job.shape.needs), units * job.unit_size
         most = {host: spec.max_per_host - job.by_agent[host] for host in available} if spec.max_per_host else {}
         if spec.total_gpus:
@@ -121,6 +132,8 @@ class RoomMaker:
 
     async def _hold(self, lane: Lane, plan: Plan, preempted: bool) -> bool:
         until = self.table.clock() + HOLD_SECONDS
+        for other in self._yielding():
+            await self._release(other, list(other.holds))
         try:
             for agent_id, tasks in plan.seats.items():
                 self._holds += 1
@@ -131,8 +144,6 @@ class RoomMaker:
                 await self.hosts.hold_host(agent_id, [hold.id])
         except OfferdError as error:
             log.info("cannot hold room: %s", error)
-            await self._release(lane, list(lane.holds))
-        if not lane.jobs:
             await self._release(lane, list(lane.holds))
         return bool(lane.holds)
 

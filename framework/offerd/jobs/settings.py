@@ -1,10 +1,11 @@
 """The `[jobs]`, `[preemption]` and `[quotas]` settings."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from offerd.model.units import Duration, Quantities, Timeout
 from offerd.model.validation import Model
@@ -12,6 +13,30 @@ from offerd.model.validation import Model
 DAY = 86400
 MAX_QUOTA_DEPTH = 16
 Percent = Annotated[float, Field(ge=0, le=100)]
+# Any scalar's name is allowed, so a slip would make a job that waits for ever, or a quota that bounds nothing.
+_SLIPS = {
+    "cpu": "cpus",
+    "cores": "cpus",
+    "gpu": "gpus",
+    "memory": "mem",
+    "ram": "mem",
+    "disks": "disk",
+    "storage": "disk",
+}
+
+
+def resource_names(given: object) -> object:
+    """The usual four may have any case, and an empty value is the same as none."""
+    if not isinstance(given, Mapping):
+        return given
+    resources = {}
+    for name, amount in given.items():
+        lower = str(name).lower()
+        if lower in _SLIPS:
+            raise ValueError(f"unknown resource {name!r}; did you mean {_SLIPS[lower]!r}?")
+        if amount not in (None, ""):
+            resources[lower if lower in _SLIPS.values() else name] = amount
+    return resources
 
 
 def _quota_path(path: str) -> str:
@@ -24,11 +49,12 @@ def _quota_path(path: str) -> str:
 
 
 QuotaPath = Annotated[str, AfterValidator(_quota_path)]
+Resources = Annotated[Quantities, BeforeValidator(resource_names)]
 
 
 class QuotaSpec(Model):
-    reservation: Quantities = Field(default_factory=dict, description="What it gets whenever it wants it")
-    limit: Quantities = Field(
+    reservation: Resources = Field(default_factory=dict, description="What it gets whenever it wants it")
+    limit: Resources = Field(
         default_factory=dict, description="The most it may use; for a resource left out, the parent's"
     )
     share: float = Field(1, ge=0, le=1e9, description="Its weight when spare capacity is divided")

@@ -6,28 +6,21 @@ from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
-from offerd.jobs.settings import QuotaPath
+from offerd.jobs.settings import QuotaPath, resource_names
 from offerd.model.filters import Textual
 from offerd.model.launches import Port, ProcessText, VariableName
 from offerd.model.units import Duration, Quantities, Size
-from offerd.model.validation import Model, Name
+from offerd.model.validation import Model, Name, describe
 
-MAX_INSTANCES, MAX_GANG, MAX_VALUES = 100_000, 10_000, 500
+MAX_INSTANCES, MAX_GPUS, MAX_VALUES = 100_000, 8192, 500
+MAX_GANG = 1024  # each member is told all the others, in a variable that Linux caps at 128 KiB
 DEFAULT_RESOURCES = {"cpus": 1.0, "mem": 128.0}
-# Any scalar's name is allowed, so a slip would make a job that waits for ever.
-_SLIPS = {
-    "cpu": "cpus",
-    "cores": "cpus",
-    "gpu": "gpus",
-    "memory": "mem",
-    "ram": "mem",
-    "disks": "disk",
-    "storage": "disk",
-}
 # These can change without restarting a service's instances.
 _LIVE_FIELDS = {"name", "instances", "priority", "quota", "preemptible", "retries", "max_unavailable", "update"}
+# These say which tasks a job has, and what they are charged to.
+_OUTLINE = ("name", "kind", "instances", "gang", "total_gpus", "retries", "quota", "preemptible", "revocable")
 
 
 def _listed(value: object) -> object:
@@ -35,16 +28,7 @@ def _listed(value: object) -> object:
 
 
 def _resources(given: object) -> object:
-    if not isinstance(given, Mapping):
-        return given
-    resources: dict[str, object] = dict(DEFAULT_RESOURCES)
-    for name, amount in given.items():
-        lower = str(name).lower()
-        if lower in _SLIPS:
-            raise ValueError(f"unknown resource {name!r}; did you mean {_SLIPS[lower]!r}?")
-        if amount not in (None, ""):
-            resources[lower if lower in _SLIPS.values() else name] = amount
-    return resources
+    return DEFAULT_RESOURCES | named if isinstance(named := resource_names(given), dict) else given
 
 
 def _condition(value: object) -> object:
@@ -135,7 +119,7 @@ class JobSpec(Section):
     image: Name | None = Field(None, description="A Docker image, run by the Mesos containerizer")
     instances: int = Field(1, ge=0, le=MAX_INSTANCES)
     gang: bool = Field(False, description="The instances are launched together, and restarted together")
-    total_gpus: int = Field(0, ge=0, le=MAX_GANG, description="A gang of as many whole hosts as have this many GPUs")
+    total_gpus: int = Field(0, ge=0, le=MAX_GPUS, description="A gang of as many whole hosts as have this many GPUs")
     resources: Annotated[Quantities, BeforeValidator(_resources)] = Field(
         default_factory=DEFAULT_RESOURCES.copy, description="For each instance; a bare `mem` or `disk` is in MiB"
     )
@@ -159,6 +143,7 @@ class JobSpec(Section):
     quota: QuotaPath | None = None
     priority: int = Field(0, ge=-(2**31), lt=2**31, description="Higher goes first")
     preemptible: bool | None = Field(None, description="By default true for batch, false for a service")
+    kill_on_preempt: bool = Field(False, description="An instance that is preempted is not run again")
     controller: bool = Field(False, description="It counts against its quota's `controller_percent`")
     retries: int = Field(0, ge=0, le=1000, description="Further attempts after a failure; a service always restarts")
     time_limit: Duration | None = Field(None, gt=0, description="An attempt that runs longer is killed, and has failed")
@@ -205,6 +190,7 @@ class JobSpec(Section):
             and (self.instances != 1 or self.resources.get("gpus") or self.spread),
             "gpu_model: the job asks for no gpus": self.gpu_model
             and not (self.total_gpus or self.resources.get("gpus")),
+            "kill_on_preempt: a service always restarts": self.kill_on_preempt and self.is_service,
             "volume: only a service has one": self.volume and not self.is_service,
             "secrets: a variable is in `env` too": self.secrets.keys() & self.env.keys(),
             "labels: names that start with `offerd.` are taken": any(key.startswith("offerd.") for key in self.labels),
@@ -219,3 +205,12 @@ class JobSpec(Section):
         if problem := next((message for message, broken in rules.items() if broken), None):
             raise ValueError(problem)
         return self
+
+
+def read_stored(stored: dict[str, Any]) -> tuple[JobSpec, str | None]:
+    """A spec that is no longer valid gives what is wrong, and an outline that is enough to look after its tasks."""
+    try:
+        return JobSpec.model_validate(stored), None
+    except ValidationError as error:
+        outline = JobSpec.model_construct(**{name: stored[name] for name in _OUTLINE if name in stored})
+        return outline, f"its stored spec is no longer valid ({describe(error, JobSpec)})"

@@ -10,15 +10,16 @@ from itertools import islice
 from msgspec.structs import replace
 
 from offerd.hosts.operation import DEFAULT_OWNER
-from offerd.jobs.attempts import OWNER, SUPERSEDED, TaskName
-from offerd.jobs.job import Job, JobRecord, Unit
+from offerd.jobs.attempts import OWNER, SUPERSEDED, TaskName, is_serving
+from offerd.jobs.faults import logged
+from offerd.jobs.job import Job, JobRecord, Phase, Unit
 from offerd.jobs.lifecycle import Lifecycle
 from offerd.jobs.queue import Queue
 from offerd.jobs.quotas import Quotas
 from offerd.jobs.rollouts import next_step
 from offerd.jobs.settings import SchedulerSettings
 from offerd.jobs.shapes import shape_of
-from offerd.jobs.spec import MAX_INSTANCES, JobSpec
+from offerd.jobs.spec import MAX_INSTANCES, JobSpec, read_stored
 from offerd.model.deadlines import Deadlines
 from offerd.model.errors import Conflict, LimitExceeded, NotFound
 from offerd.model.tasks import OUT_OF_TOUCH, TEARDOWN, TaskRecord
@@ -28,6 +29,13 @@ log = logging.getLogger(__name__)
 
 JOBS = "jobs"
 KEPT_SERVICE_ATTEMPTS = 10
+PROBLEM_RETRY_SECONDS = 30
+STEER_SECONDS_AN_INSTANCE = 1e-4
+
+
+def _weight(spec: JobSpec) -> int:
+    """Against `jobs.max_instances`, which so bounds the jobs too."""
+    return max(1, spec.instances)
 
 
 class JobTable:
@@ -51,7 +59,8 @@ class JobTable:
         self.queue = Queue()
         self.quotas = Quotas(settings.preemption.enabled)
         self.lifecycle = Lifecycle(settings.jobs)
-        self.paused = False
+        self._active_since = clock()
+        """When scheduling last started or resumed. An update is not blamed for the time before."""
         self.timers = Deadlines()
         """By unit id; or by job name, for a service's next step or a finished job's pruning."""
         self.out_of_touch: dict[str, TaskRecord] = {}
@@ -59,6 +68,8 @@ class JobTable:
         self.kills: defaultdict[str, dict[str, Unit | None]] = defaultdict(dict)
         """To be carried out: by reason, then task id."""
         self.to_forget: list[str] = []
+        self.to_release: list[str] = []
+        """The ids of holds."""
         self._dirty: OrderedDict[Unit, None] = OrderedDict()
         self._dirty_jobs: dict[Job, None] = {}
         self._unsettled: dict[Job, None] = {}
@@ -67,7 +78,11 @@ class JobTable:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._dirty or self._dirty_jobs or self.kills or self.to_forget)
+        return bool(self._dirty or self._dirty_jobs or self.kills or self.to_forget or self.to_release)
+
+    @property
+    def paused(self) -> bool:
+        return self._active_since == math.inf
 
     # Requests
 
@@ -81,20 +96,29 @@ class JobTable:
         record = JobRecord(spec.stored, f"{self._rng.getrandbits(32):08x}", self._order + 1, self.clock(), owner=owner)
         return Job(record, spec, shape_of(spec, self._gpu_attribute))
 
-    def submit(self, spec: JobSpec, owner: str = DEFAULT_OWNER) -> Job:
-        """The same spec again changes nothing. Another updates a service, or replaces a job that has ended."""
+    def check(self, spec: JobSpec) -> None:
+        """Raise if submitting it would be refused."""
         job = self.jobs.get(spec.name)
-        if job and job.spec.stored == spec.stored:
-            return job
+        if job and job.record.spec == spec.stored:
+            return None
         self.quotas.check(spec)
         if job is None or job.record.outcome:
-            return self._start(spec, owner)
+            return self._make_room(_weight(spec))
         if job.record.killed or not (job.spec.is_service and spec.is_service):
             raise Conflict(f"job {job.name} has not ended, and its spec differs; kill it first, or use another name")
         if job.spec.volume and spec.volume and job.spec.volume.size != spec.volume.size:
             raise Conflict("volume.size: the volumes exist already, and cannot be resized")
-        self._make_room(spec.instances - job.spec.instances)
-        if spec.version != job.spec.version:
+        return self._make_room(_weight(spec) - _weight(job.spec))
+
+    def submit(self, spec: JobSpec, owner: str = DEFAULT_OWNER) -> Job:
+        """The same spec again changes nothing. Another updates a service, or replaces a job that has ended."""
+        self.check(spec)
+        job = self.jobs.get(spec.name)
+        if job and job.record.spec == spec.stored:
+            return job
+        if job is None or job.record.outcome:
+            return self._start(spec, owner)
+        if spec.version != job.spec.version and not job.defect:
             last_good = job.record.last_good or job.spec.stored
             job.record = replace(job.record, last_good=last_good, updated_at=self.clock(), update_failure=None)
         self._respecify(job, spec)
@@ -104,8 +128,9 @@ class JobTable:
         job = self.get(name)
         if not job.record.outcome:
             raise Conflict(f"job {name} has not ended")
-        self.quotas.check(job.spec)
-        return self._start(job.spec, job.record.owner)
+        self.quotas.check(spec := job.valid_spec)
+        self._make_room(_weight(spec))
+        return self._start(spec, job.record.owner)
 
     def kill(self, job: Job) -> None:
         if not job.record.outcome and not job.record.killed:
@@ -126,14 +151,16 @@ class JobTable:
 
     def restore(self, records: Iterable[JobRecord]) -> None:
         for record in sorted(records, key=lambda record: record.order):
-            spec = JobSpec.model_validate(record.spec)
-            self._add(Job(record, spec, shape_of(spec, self._gpu_attribute)))
+            spec, defect = read_stored(record.spec)
+            self._add(job := Job(record, spec, shape_of(spec, self._gpu_attribute)))
+            job.defect = defect
+            if defect and not record.outcome:
+                log.error("job %s launches nothing more: %s", job.name, defect)
         for job in sorted(self.jobs.values(), key=lambda job: job.record.ended_at or 0):
             if job.record.outcome:
                 self._retire(job)
 
     def _start(self, spec: JobSpec, owner: str) -> Job:
-        self._make_room(spec.instances)
         if earlier := self.jobs.get(spec.name):
             self.forget(earlier)
         job = self.draft(spec, owner)
@@ -143,7 +170,7 @@ class JobTable:
 
     def _add(self, job: Job) -> None:
         self.jobs[job.name], self._order = job, job.record.order
-        self._instances += 0 if job.record.outcome else job.spec.instances
+        self._instances += 0 if job.record.outcome else _weight(job.spec)
         self._refresh(job)
 
     def _make_room(self, instances: int) -> None:
@@ -151,8 +178,8 @@ class JobTable:
             raise LimitExceeded(f"unfinished jobs have {self._instances} instances, and jobs.max_instances is {limit}")
 
     def _respecify(self, job: Job, spec: JobSpec) -> None:
-        self._instances += spec.instances - job.spec.instances
-        job.spec, job.shape, job.problem = spec, shape_of(spec, self._gpu_attribute), None
+        self._instances += _weight(spec) - _weight(job.spec)
+        job.spec, job.shape, job.problem, job.defect = spec, shape_of(spec, self._gpu_attribute), None, None
         self._store(job, replace(job.record, spec=spec.stored))
         for unit in job.units:
             unit.ready_at = 0
@@ -199,7 +226,7 @@ class JobTable:
             self.unsettle(unit.job)
 
     def set_paused(self, paused: bool) -> None:
-        self.paused = paused
+        self._active_since = math.inf if paused else min(self._active_since, self.clock())
         self._dirty_jobs |= dict.fromkeys([*self.queue.lane_of, *self._unsettled])
 
     def _locate(self, task: TaskRecord) -> tuple[Job, TaskName] | None:
@@ -210,6 +237,17 @@ class JobTable:
     def touch(self, units: Iterable[Unit]) -> None:
         for unit in units:
             self._dirty[unit] = None
+
+    def leave_home(self, unit: Unit) -> None:
+        if unit.home:
+            unit.home = None
+            self.to_release.append(unit.id)
+
+    def put_off(self, job: Job, units: Iterable[Unit], problem: str) -> None:
+        """They cannot be launched, and trying again at once would not help."""
+        job.problem = problem
+        for unit in units:
+            unit.ready_at, self._dirty[unit] = self.clock() + PROBLEM_RETRY_SECONDS, None
 
     def unsettle(self, job: Job) -> None:
         """Have a service's next step worked out."""
@@ -233,11 +271,12 @@ class JobTable:
             name, _, index = key.partition("/")
             if job := self.jobs.get(name):
                 self._dirty_jobs[job] = None
-                self.touch([job.unit(int(index))] if index else ())
+                self.touch(job.units[int(index) : int(index) + 1] if index else ())
         units = list(islice(self._dirty, most))
         for unit in units:
             del self._dirty[unit]
-            self._review_unit(unit, now)
+            with logged(f"reviewing job {unit.job.name}"):
+                self._review_unit(unit, now)
         jobs = dict.fromkeys(unit.job for unit in units)
         if self._dirty:
             self._dirty_jobs |= jobs
@@ -246,7 +285,8 @@ class JobTable:
             return
         jobs, self._dirty_jobs = jobs | self._dirty_jobs, {}
         for job in jobs:
-            self._review_job(job, now)
+            with logged(f"reviewing job {job.name}"):
+                self._review_job(job, now)
 
     def requeue(self, job: Job) -> None:
         """Bring the queue and the quotas up to date with the job. Work that no host could run is not demand."""
@@ -261,7 +301,14 @@ class JobTable:
             self.kills[reason][task.id] = unit
         if verdict.wake_at < math.inf:
             self.timers.set(unit.id, verdict.wake_at)
-        while unit.job.spec.is_service and len(unit.attempts) > KEPT_SERVICE_ATTEMPTS and unit.attempts[0].first.done:
+        if unit.job.spec.is_service:
+            self._review_instance(unit, now)
+
+    def _review_instance(self, unit: Unit, now: float) -> None:
+        unit.serving_since = min(unit.serving_since, now) if any(map(is_serving, unit.current)) else math.inf
+        if unit.phase is Phase.STOPPED:
+            self.leave_home(unit)
+        while len(unit.attempts) > KEPT_SERVICE_ATTEMPTS and unit.attempts[0].first.done:
             self.to_forget.append(unit.attempts.pop(0).first.id)
 
     def _review_job(self, job: Job, now: float) -> None:
@@ -272,12 +319,12 @@ class JobTable:
             if (job.record.ended_at or 0) + self.settings.jobs.retention <= now:
                 self.forget(job)
         elif outcome := job.outcome:
-            self._instances -= job.spec.instances
+            self._instances -= _weight(job.spec)
             self._store(job, replace(job.record, outcome=outcome, ended_at=now))
             self._unsettled.pop(job, None)
             job.announce()
             self._retire(job)
-        elif job in self._unsettled and not job.record.killed:
+        elif job in self._unsettled and not job.record.killed and not job.defect:
             self._steer(job, now)
 
     def _retire(self, job: Job) -> None:
@@ -287,11 +334,16 @@ class JobTable:
             self.forget(self.jobs[next(iter(self._finished))])
 
     def _steer(self, job: Job, now: float) -> None:
-        step, last_good = next_step(job, self.lifecycle.draining, now, self.paused), job.record.last_good
+        """A step looks at every instance, so the larger a service, the less often it takes one."""
+        if now < job.steer_at:
+            return self.timers.set(job.name, job.steer_at)
+        job.steer_at = now + job.spec.instances * STEER_SECONDS_AN_INSTANCE
+        step, last_good = next_step(job, self.lifecycle.draining, now, self._active_since), job.record.last_good
         if step.failure and last_good:
             log.warning("rolling back the update of %s: %s", job.name, step.failure)
             job.record = replace(job.record, last_good=None, update_failure=step.failure)
-            return self._respecify(job, JobSpec.model_validate(last_good | {"instances": job.spec.instances}))
+            spec, defect = read_stored(last_good | {"instances": job.spec.instances})
+            return self._respecify(job, job.spec if defect else spec)
         for unit, task, reason in step.evictions:
             self.kills[reason][task.id] = unit
         if step.settled:

@@ -111,7 +111,7 @@ class TaskWriter:
             for seat in bin.seats:
                 if (spec := seat.unit.job.spec).is_gang:
                     ports = self._ports[seat] = dict(zip(spec.ports, free_ports, strict=False))
-                    host = addresses.get(bin.agent_id, bin.offer.hostname)
+                    host = addresses[bin.agent_id]
                     members[seat.unit][seat.member] = (
                         bin.offer.hostname,
                         f"{host}:{ports[spec.ports[0]]}" if ports else host,

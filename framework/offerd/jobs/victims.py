@@ -37,6 +37,18 @@ class Candidate:
         return total
 
 
+def is_owed(debts: Debts) -> bool:
+    return any(amount > 0 for debt in debts.values() for amount in debt.values())
+
+
+def stretched(debts: Debts, more: Amounts) -> Debts:
+    """A copy, with more of each resource that is still owed."""
+    return {
+        debtor: {kind: amount + more.get(kind, 0) for kind, amount in debt.items() if amount > 0}
+        for debtor, debt in debts.items()
+    }
+
+
 def in_order(candidates: Iterable[Candidate], debts: Debts) -> Iterator[Candidate]:
     """By rank, each that uses something that its quota still owes. `debts` is left as it was."""
     owed: Debts = {}

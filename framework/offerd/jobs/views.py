@@ -35,7 +35,7 @@ class JobSummary(View, frozen=True):
     """Why the last update was rolled back."""
     owner: str
     run: str
-    """Part of its tasks' ids; an earlier job of the same name had another."""
+    """Tells its tasks from those of an earlier job with the same name."""
 
 
 class JobView(JobSummary, frozen=True):

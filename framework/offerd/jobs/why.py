@@ -1,9 +1,11 @@
 """Says why a job waits, from the scheduler's own tally; and would wait, for one that is not submitted."""
 
+import math
+
 from msgspec.structs import replace
 
 from offerd.jobs.attempts import ending, has_failed
-from offerd.jobs.feasibility import in_words, obstacle
+from offerd.jobs.feasibility import in_words, obstacle, tally_if_empty
 from offerd.jobs.job import Job, Phase
 from offerd.jobs.queue import Lane
 from offerd.jobs.quotas import ENTITLEMENT, Admission
@@ -23,7 +25,9 @@ async def why(scheduler: Scheduler, job: Job) -> Why:
     answer = Why(job.name, job.state, "none", [], (job.phases[Phase.READY] + job.phases[Phase.BACKOFF]) * job.unit_size)
     if lane := table.queue.lane_of.get(job):
         answer = await _why_queued(scheduler, job, lane, answer)
-    if job.phases[Phase.BACKOFF]:
+    if job.defect:
+        answer = _add(answer, "problem", f"It launches nothing more: {job.defect}.", "Submit it again.")
+    elif job.phases[Phase.BACKOFF]:
         soonest = min(unit.ready_at for unit in job.units if unit.phase is Phase.BACKOFF) - table.clock()
         retry = f"The next attempt is due in {max(soonest, 0):.0f} s."
         if job.problem:
@@ -38,6 +42,8 @@ async def why(scheduler: Scheduler, job: Job) -> Why:
             "So many hosts are that the brake holds replacements."
             if table.lifecycle.braked
             else f"A replacement is due in {max(due, 0):.0f} s."
+            if due < math.inf
+            else "None is replaced, as jobs.unreachable_after is never."
         )
         answer = _add(
             answer, "unreachable", f"{_count(len(away), 'task')} unreachable, such as on {away[0].hostname}.", plan
@@ -68,6 +74,7 @@ async def what_if(scheduler: Scheduler, job: Job) -> Why:
             admission = quotas.admit(job, borrowing=True)
         lane.blocked = None if admission.units else admission
         quotas.charge(job, 0)
+        quotas.refresh()
     # Offers may be suppressed, so free room is taken from the agent list.
     tasks, filter = job.unit_count * job.unit_size, job.shape.filter()
     rooms = (await hosts.find_room(filter, max(1, min(tasks, 100_000)))).hosts
@@ -96,7 +103,7 @@ async def _why_queued(scheduler: Scheduler, job: Job, lane: Lane, answer: Why) -
     if not status.ready:
         answer = _add(answer, "disconnected", f"The daemon is not ready: {status.problem}.")
     if lane.impossible:
-        counts = (await scheduler.hosts.explain(job.shape.anywhere().filter())).ever
+        counts = await tally_if_empty(scheduler.hosts, job)
         return _add(
             replace(answer, hosts=counts), "impossible", _sentence(lane.impossible), f"It needs {_amounts(job)}."
         )
@@ -119,7 +126,6 @@ async def _why_queued(scheduler: Scheduler, job: Job, lane: Lane, answer: Why) -
 
 
 async def _hosts(scheduler: Scheduler, answer: Why, job: Job, lane: Lane, counts: dict[str, int]) -> Why:
-
     answer = replace(answer, hosts={str(result): count for result, count in counts.items()})
     whole = f"all {job.unit_size} members at once, each with " if job.unit_size > 1 else ""
     main = _sentence(lane.note) if lane.note else f"No room for {whole}{_amounts(job)}."
