@@ -1,0 +1,106 @@
+from asyncio import sleep
+from collections import Counter
+
+import pytest
+
+from tests.jobs.support import Availability, JobWorld
+from tests.support.world import virtual
+
+
+def deploy(world, command, **fields):
+    return world.submit("web", command, kind="service", **{"instances": 4} | fields)
+
+
+@virtual
+async def test_a_service_restarts_scales_and_keeps_ten_attempts():
+    async with JobWorld() as world:
+        await deploy(world, "v1", ports="http")
+        for _ in range(12):
+            await world.end(world.running("web")[0], settle=305)
+        assert len((await world.jobs.list_attempts("web", instance=0)).attempts) == 10
+        for count in (6, 0, 2):
+            await world.jobs.scale("web", count)
+            await sleep(5)
+            assert [entry.instance for entry in (await world.jobs.list_endpoints("web")).endpoints] == [*range(count)]
+
+
+@pytest.mark.parametrize("budget", [1, 2])
+@virtual
+async def test_an_update_and_a_drain_share_one_budget(budget):
+    async with JobWorld(agents=3) as world:
+        await deploy(world, "v1", max_unavailable=budget, max_per_host=2, settle=10)
+        watch = Availability(world.hosts, "web")
+        await deploy(world, "v2", max_unavailable=budget, max_per_host=2, settle=0)
+        await world.hosts.drain_host("agent-1")
+        await sleep(120)
+        job = await world.jobs.get_job("web")
+        assert watch.stop() == 4 - budget and not job.updating and not await world.holds()
+        assert Counter(task.hostname for task in job.tasks) == {"agent-0": 2, "agent-2": 2}
+
+
+@virtual
+async def test_an_update_is_in_place_and_a_restart_repeats_none_of_it():
+    async with JobWorld(agents=4) as world:
+        fields = {"spread": "hostname", "where": {"zone": ["z0", "z1"]}, "kill_grace": "5s", "env": {"A": ""}}
+        await deploy(world, "v1", settle=10, **fields)
+        homes = [task.hostname for task in await world.tasks("web")]
+        await deploy(world, "v2", settle=7, **fields)
+        await world.restart()
+        await sleep(60)
+        assert [task.hostname for task in await world.tasks("web")] == homes
+        assert await world.endings("web") == ["update", None] * 4
+
+
+@pytest.mark.parametrize(("fields", "words"), [({"command": "sleep 1"}, "ended"), ({"cpus": 64}, "within 600 s")])
+@virtual
+async def test_a_failed_update_is_rolled_back(fields, words):
+    async with JobWorld() as world:
+        good = await deploy(world, "v1", settle=10)
+        watch = Availability(world.hosts, "web")
+        reply = await deploy(world, **{"command": "v2"} | fields, settle=620)
+        job = await world.jobs.get_job("web")
+        assert bool(reply.warning) == ("cpus" in fields)
+        assert words in job.update_failure and job.spec == good.spec
+        assert watch.stop() == 3 and len(world.running("web")) == 4
+
+
+@virtual
+async def test_an_instance_is_proven_from_when_it_is_healthy_not_from_its_start():
+    async with JobWorld() as world:
+        await deploy(world, "v1", settle=10)
+        reports, start = [], world.runner.start
+        world.runner.start = lambda task, report: (reports.append(report), start(task, report))
+        await deploy(world, "v2", health_check={"command": "check"}, settle=30)
+        reports[0]("TASK_RUNNING", {"healthy": True})
+        await sleep(4)
+        assert len(reports) == 1
+        await sleep(2)
+        assert len(reports) == 2
+
+
+@virtual
+async def test_killing_a_service_in_an_update_leaves_no_host_held():
+    async with JobWorld() as world:
+        await deploy(world, "v1", settle=10)
+        await deploy(world, "v2", cpus=64)
+        assert await world.holds()
+        await world.jobs.kill_job("web")
+        await sleep(1)
+        assert not await world.holds()
+
+
+@virtual
+async def test_instances_with_volumes_spread_and_find_them_again():
+    async with JobWorld(agents=4) as world:
+        await deploy(
+            world, "v1", instances=2, spread="zone", volume={"path": "d", "size": "1g"}, where={"rack": {"not": "r1"}}
+        )
+        tasks = await world.tasks("web")
+        assert {task.labels["offerd.spread"] for task in tasks} == {"z0", "z1"}
+        await world.jobs.kill_job("web")
+        await world.outcome("web")
+        await world.jobs.rerun("web")
+        await sleep(5)
+        assert [(task.hostname, task.volume) for task in await world.tasks("web")] == [
+            (task.hostname, task.volume) for task in tasks
+        ]
