@@ -1,8 +1,10 @@
 import json
+import subprocess
+from contextlib import contextmanager
 
 import pytest
 
-from tests.support.daemon import Daemon
+from tests.support.daemon import COMMAND, Daemon, environment
 
 
 class Operator(Daemon):
@@ -19,6 +21,22 @@ class Operator(Daemon):
         """The words of the one table row that has this word."""
         (words,) = [line.split() for line in self.out(*args).splitlines() if name in line.split()]
         return words
+
+    @contextmanager
+    def running(self, *args):
+        """`offerd run`, with its streams as bytes."""
+        command = [*COMMAND, "run", "--state", self.state, *args]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "bufsize": 0}
+        with subprocess.Popen(command, env=environment(self.folder, **self.env), **pipes) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def run(self, *args):
+        with self.running(*args) as process:
+            stdout, stderr = process.communicate(timeout=90)
+            return process.returncode, stdout, stderr
 
     def lease(self, host="agent-0", **amounts):
         request = {"requests": {host: {"cpus": 0.5, "mem": 128} | amounts}, "wait_ms": 30_000}

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.conftest import Operator, refusal
+from tests.console.terminal import Terminal
 from tests.support.daemon import environment, offerd
 from tests.support.mesos import free_port
 from tests.support.polling import eventually
@@ -68,27 +69,45 @@ def test_an_unreachable_master_is_shown(tmp_path):
         assert "`offerd serve`" in refusal(offerd(tmp_path, "dev", "--state", daemon.state, "--listen", 0), 2)
 
 
-async def test_no_text_forges_a_log_line(tmp_path):
-    (tmp_path / "noisy.py").write_text(
-        "import logging\n"
-        "async def main(hosts):\n"
-        "    logging.warning('a\\x1b[2J\\nforged one')\n"
-        "    raise ValueError('b\\x1b[2J\\nforged two\\rforged three')\n"
-    )
-    with Operator(tmp_path, "--plugin", "noisy:main") as daemon:
+NOISY = """import logging
+async def main(hosts):
+    logging.warning("a\\x1b[2J\\nforged one")
+    raise ValueError("b\\x1b[2J\\nforged two\\rforged three")
+"""
+
+
+async def noisy_log(folder, *flags):
+    (folder / "noisy.py").write_text(NOISY)
+    with Operator(folder, "--plugin", "noisy:main", *flags) as daemon:
         await eventually(lambda: "forged three" in daemon.log)
-    assert "a\\x1b[2J\\nforged one" in daemon.log
     assert "\x1b" not in daemon.log
-    assert not [line for line in daemon.log.splitlines() if line.startswith("forged")]
+    return daemon.log.partition("Ctrl-C stops it.\n")[2].splitlines()
+
+
+async def test_no_text_forges_a_log_line(tmp_path):
+    lines = await noisy_log(tmp_path, "--log-format", "text")
+    assert any(line.endswith("WARNING root: a\\x1b[2J\\nforged one") for line in lines)
+    assert not [line for line in lines if line.startswith("forged")]
+
+
+async def test_the_log_is_json_away_from_a_terminal(tmp_path):
+    entries = list(map(json.loads, await noisy_log(tmp_path)))
+    assert ("warning", "a\x1b[2J\nforged one") in [(entry["level"], entry["message"]) for entry in entries]
+    assert any("forged three" in entry.get("exception", "") for entry in entries)
+
+
+def test_on_a_terminal_the_log_is_text_and_the_welcome_leads_to_run(tmp_path):
+    with Terminal(tmp_path, "offerd", "dev", "--listen", "127.0.0.1:0") as terminal:
+        terminal.type("", "offerd run -- echo hello", " INFO offerd.")
 
 
 def test_the_demo_shows_each_result_and_cleans_up(tmp_path):
     demo = Path(__file__).parents[2] / "examples/demo.py"
     env = environment(tmp_path, TMPDIR=str(tmp_path), OFFERD_MESOS__ROLES="not a role")
     result = subprocess.run([sys.executable, demo], env=env, capture_output=True, text=True, timeout=150)
-    assert (result.returncode, result.stderr) == (0, "")
-    progress, _, results = " ".join(result.stdout.split()).partition("Results")
-    assert "sleep TASK_RUNNING" in progress
-    for line in ("greet TASK_FINISHED printed: hello", "fail TASK_FAILED", "given port 31", "sleep TASK_KILLED"):
-        assert line in results
+    assert result.returncode == 0, result.stderr
+    shown = " ".join(result.stdout.split())
+    for text in ("hello from sh-", "(24 succeeded of 24)", "\nteam B has its turn\n", "rank 3 of 4", " preempted\n"):
+        assert text in result.stdout
+    assert shown.count("revoke resources") == 1
     assert not list(tmp_path.iterdir())

@@ -95,11 +95,12 @@ EXIT_CODES = {
     errors.Conflict: 4,
     errors.Unavailable: 5,
     errors.Unauthorized: 6,
+    errors.Forbidden: 6,
 }
 EPILOGUE = """Client commands find the daemon by `--state`, else OFFERD_URL and OFFERD_TOKEN, else its usual folder.
 
 Exit codes: 0 done; 1 failed or not confirmed; 2 bad usage, request or setting; 3 not found; 4 refused in the present
-state; 5 no daemon, or it is not ready; 6 wrong token; 130 interrupted; 141 output closed.
+state; 5 no daemon, or it is not ready; 6 wrong or too weak a token; 130 interrupted; 141 output closed.
 """
 
 

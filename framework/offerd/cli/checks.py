@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from kazoo.exceptions import KazooException
+from kazoo.exceptions import KazooException  # type: ignore[import-untyped]
 
 from offerd.cli.client import Client
 from offerd.cli.serving import settings

@@ -6,7 +6,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from offerd.store.folder import find_daemon
+from offerd.api.trust import trust
+from offerd.cli.client import Client
 
 
 def console(
@@ -20,5 +21,6 @@ def console(
     """
     from offerd.console.client import attach
 
-    if not attach(*find_daemon(state=state), json):
+    url, token = Client(state=state).leader()
+    if not attach(url, token, trust(url, state), json):
         sys.exit(1)

@@ -26,12 +26,15 @@ def teardown(*, master: Master = None, config: ConfigFile = None, yes: Yes = Fal
     If no daemon runs on the state folder, `--master` or `--config` lets one start just for this.
     """
     if master or config:  # they name one cluster, so never fall back on a daemon found elsewhere
-        folder = StateFolder(settings("serve", config, master, None, client.state, None).store.state)
+        store = settings("serve", config, master, None, client.state, None).store
+        folder = StateFolder(store.state)
         client = Client(state=folder.path, json=client.json)
         if folder.daemon() is None:
-            if not folder.database.exists():
+            if not (store.url or folder.database.exists()):
                 raise NotFound(f"{folder.path} holds no framework; give its state folder with --state")
-            confirm(f"This kills every task of the framework kept in {folder.path}, and retires it.", yes)
+            confirm(
+                f"This kills every task of the framework kept in {store.address or folder.path}, and retires it.", yes
+            )
             return _report(client, _teardown_alone(master, config, folder.path))
     try:
         found = client.get("/v1/status")

@@ -1,5 +1,6 @@
 """Reads job files. Every scalar stays the text that was typed, and the daemon reads it as its field requires."""
 
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,7 +41,7 @@ def read_jobs(file: str) -> list[Draft]:
     except ReaderError as error:
         raise InvalidRequest(f"{source} is not UTF-8 text: at position {error.position}, {error.reason}") from None
     except MarkedYAMLError as error:
-        raise InvalidRequest(f"{source}, {_in_words(error)}") from None
+        raise InvalidRequest(f"{source}, {_in_words(error, data)}") from None
     except (ValueError, OverflowError, AssertionError) as error:  # an escape beyond Unicode, or an unknown %YAML
         raise InvalidRequest(f"{source} is not YAML: {error}") from None
     jobs = [job for found in documents for job in (found if isinstance(found, list) else [found]) if job is not None]
@@ -59,7 +60,10 @@ def _draft(source: str, job: object) -> Draft:
     return Draft(source, names[0].strip(), fields)
 
 
-def _in_words(error: MarkedYAMLError) -> str:
+def _in_words(error: MarkedYAMLError, data: bytes) -> str:
+    for number, line in enumerate(data.splitlines()[: error.problem_mark.line + 1], 1):
+        if re.match(rb"\s*([\w-]+:|-)?\xc2\xa0", line):
+            return f"line {number}: a no-break space, as text copied from a web page has; type a plain one"
     problem = "a tab; YAML takes only spaces here" if r"'\t'" in error.problem else error.problem
     if "mapping values are not allowed" in problem:
         problem = "a stray `: `; check the indentation, and put a value that holds `: ` in quotes"

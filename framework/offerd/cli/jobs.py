@@ -17,10 +17,12 @@ Wait = Annotated[bool, Parameter(help="Then wait, as `offerd wait` does.")]
 def jobs(
     *,
     status: Annotated[str | None, Parameter(help="`pending`, `running`, `succeeded`, `failed` or `killed`.")] = None,
+    owner: Annotated[str | None, Parameter(help="Only this owner's.")] = None,
     client: Client = LOCAL,
 ) -> None:
     """List the jobs, in order of submission."""
-    client.show_table(client.pages("/v1/jobs", "jobs", state=status and status.lower()), "jobs", job_text.JOBS)
+    reply = client.pages("/v1/jobs", "jobs", state=status and status.lower(), owner=owner)
+    client.show_table(reply, "jobs", job_text.JOBS)
 
 
 def job(

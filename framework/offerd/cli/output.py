@@ -17,7 +17,7 @@ from offerd.model.errors import HostUnavailable, InvalidRequest, NotFound
 
 POLL_MS = 250
 COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
-AGENT_PATIENCE = 15  # longer than a daemon that has just started takes to list the agents
+AGENT_TRIES = 15  # a second apart: longer than a daemon that has just started takes to list the agents
 
 
 def logs(
@@ -65,16 +65,16 @@ class Output:
 
     def follow_task(self, id: str) -> None:
         """Until it ends, or its host is lost and it has been given up."""
-        unreadable_since = None
+        failures = 0
         while True:
             try:
-                chunks = patiently(self._print_more, id)
+                chunks, failures = patiently(self._print_more, id), 0
             except (HostUnavailable, NotFound) as error:
-                task = patiently(self._client.get, "/v1/tasks/{}", id)
-                is_over = task["ended_at"] or task["killed_by"]
-                unreadable_since = (unreadable_since or time.monotonic()) if is_over else None
-                if unreadable_since and time.monotonic() - unreadable_since > AGENT_PATIENCE:
+                task, failures = patiently(self._client.get, "/v1/tasks/{}", id), failures + 1
+                if failures >= AGENT_TRIES and (task["ended_at"] or task["killed_by"]):
                     return complain(f"the rest of the output is missing: {error}")
+                if failures == AGENT_TRIES:
+                    complain(f"the output cannot be read for now: {error}")
                 time.sleep(1)
                 continue
             if all(chunk["ended"] for chunk in chunks):

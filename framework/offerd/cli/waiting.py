@@ -10,7 +10,7 @@ from offerd.cli.client import Client
 from offerd.cli.text import Json, complain
 from offerd.console import job_text
 from offerd.console.text import plain
-from offerd.model.errors import DaemonUnreachable, NotFound, OfferdError
+from offerd.model.errors import DaemonUnreachable, NotFound, OfferdError, Unavailable
 
 T = TypeVar("T")
 LONG_POLL_MS, PROGRESS_MS = 30_000, 500
@@ -40,9 +40,10 @@ def patiently(ask: Callable[..., T], *args: Any, **options: Any) -> T:
     while True:
         try:
             return ask(*args, **options)
-        except DaemonUnreachable:
+        except Unavailable as error:
             if not has_complained:
-                complain("the daemon does not answer; the work goes on, and this waits for it to return")
+                cause = "the daemon does not answer" if isinstance(error, DaemonUnreachable) else error
+                complain(f"{cause}; the work goes on, and this waits")
             has_complained = True
             time.sleep(RETRY_SECONDS)
 

@@ -1,6 +1,7 @@
 """The user's end of the console: lines from a terminal or a pipe go to the daemon, and replies are printed."""
 
 import asyncio
+import ssl
 import sys
 from collections.abc import Iterable
 
@@ -9,7 +10,7 @@ import msgspec
 
 from offerd.console.protocol import MAX_LINE, PATH, Reply, Request
 from offerd.console.text import plain
-from offerd.model.errors import DaemonUnreachable, Unauthorized
+from offerd.model.errors import DaemonUnreachable, Forbidden, Unauthorized
 
 CONNECT_SECONDS = 10
 
@@ -17,8 +18,9 @@ CONNECT_SECONDS = 10
 class Channel:
     """Replies carry no ids, so an interrupted request ends its connection, and the next makes another."""
 
-    def __init__(self, url: str, token: str) -> None:
+    def __init__(self, url: str, token: str, tls: ssl.SSLContext | None = None) -> None:
         self.url = url
+        self._tls = tls
         self._token = token
         self._http: aiohttp.ClientSession | None = None
         self._socket: aiohttp.ClientWebSocketResponse | None = None
@@ -34,6 +36,8 @@ class Channel:
             await self.close()
             if isinstance(error, aiohttp.WSServerHandshakeError) and error.status == 401:
                 raise Unauthorized(f"offerd at {self.url} refused the token; see OFFERD_TOKEN") from None
+            if isinstance(error, aiohttp.WSServerHandshakeError) and error.status == 403:
+                raise Forbidden("the console is for administrators") from None
             if isinstance(error, aiohttp.WSMessageTypeError):
                 raise DaemonUnreachable(f"offerd at {self.url} has closed the connection") from None
             if isinstance(error, aiohttp.ClientError | OSError | ValueError):
@@ -48,12 +52,12 @@ class Channel:
     async def _connect(self) -> aiohttp.ClientWebSocketResponse:
         self._http = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=CONNECT_SECONDS))
         headers = {"Authorization": f"Bearer {self._token}"}
-        return await self._http.ws_connect(self.url + PATH, headers=headers, max_msg_size=0)
+        return await self._http.ws_connect(self.url + PATH, headers=headers, max_msg_size=0, ssl=self._tls or True)
 
 
-def attach(url: str, token: str, json: bool) -> bool:
+def attach(url: str, token: str, tls: ssl.SSLContext | None, json: bool) -> bool:
     """Serve standard input until it ends. False if it was a script, and one of its commands failed."""
-    channel = Channel(url, token)
+    channel = Channel(url, token, tls)
     with asyncio.Runner() as runner:
         try:
             runner.run(channel.ask(Request("")))  # a wrong address or token shows before any prompt

@@ -28,6 +28,7 @@ JOBS: Columns = {
     "KIND": "kind",
     "STATE": state,
     "INSTANCES": counts,
+    "OWNER": "owner",
     "QUOTA": "quota",
     "PRIORITY": "priority",
     "SUBMITTED": lambda job: moment(job["submitted_at"]),
@@ -68,7 +69,7 @@ def job(entry: Entry) -> str:
         spec["command"] = shlex.join(spec["command"])
     spec |= {"resources": quantities(spec.get("resources", {})), "env": list(spec.get("env", ()))}
     head = {"name": entry["name"], "kind": entry["kind"], "state": state(entry), "instances": counts(entry)}
-    head |= {name: entry[name] for name in ("submitted_at", "ended_at", "update_failure")}
+    head |= {name: entry[name] for name in ("owner", "submitted_at", "ended_at", "update_failure")}
     text = fields({name: value for name, value in (head | spec | head).items() if value not in (None, [], {})})
     attempts, total = entry["attempts"], entry["attempts_total"]
     more = f"\n{len(attempts):,} of {total:,} attempts" if len(attempts) < total else ""

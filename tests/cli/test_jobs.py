@@ -1,0 +1,91 @@
+import json
+from pathlib import Path
+
+from tests.cli.conftest import Operator, refusal
+from tests.console.terminal import Terminal
+from tests.support.polling import eventually
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def submit(daemon, *jobs, flags=()):
+    return daemon.cli("submit", "-", *flags, input="\n---\n".join(map(json.dumps, jobs)))
+
+
+def test_a_gang_from_a_file_to_its_logs(dev):
+    file = EXAMPLES / "train.yaml"
+    assert "room" in dev.out("submit", file, "--dry-run")
+    assert dev.json("jobs")["jobs"] == []
+    assert dev.cli("submit", file, "--wait").stdout == "train: submitted\ntrain: succeeded (4 succeeded of 4)\n"
+    assert dev.out("logs", "train", "--instance", 2).startswith("rank 2 of 4")
+    assert "no instance 4" in refusal(dev.cli("logs", "train", "--instance", 4), 3)
+    assert dev.row("train", "jobs", "--status", "succeeded")[:3] == ["train", "batch", "succeeded"]
+    assert dev.json("jobs", "--owner", "another")["jobs"] == []
+    assert dev.out("job", "train").count("finished") == 8
+    again = dev.cli("submit", file)
+    assert (again.stdout, "offerd rerun train" in again.stderr) == ("train: unchanged (succeeded)\n", True)
+    first = dev.json("job", "train")["tasks"][0]["id"]
+    assert "TASK_FINISHED" in dev.out("story", first)
+    assert json.loads(dev.cli("rerun", "train", "--wait", "--json").stdout)["jobs"][0]["tasks"][0]["id"] != first
+    dev.out("forget", "train")
+    assert "train" in refusal(dev.cli("why", "train"), 3)
+
+
+def test_a_service_on_real_mesos(start_mesos, tmp_path):
+    with Operator(tmp_path, master=start_mesos(2).address) as daemon:
+        assert daemon.cli("submit", EXAMPLES / "web.yaml", "--wait").returncode == 0
+        assert len(daemon.json("endpoints", "web")["endpoints"]) == 2
+        assert daemon.cli("scale", "web", 1, "--wait").returncode == 0
+        assert "http=31" in daemon.out("endpoints", "web")
+        assert "typo" in refusal(daemon.cli("kill", "web", "typo"), 3)
+        assert daemon.row("web", "jobs")[2] == "running"
+        assert daemon.out("kill", "web", "--wait") == "web: killed\n"
+        assert "killed" in refusal(daemon.cli("wait", "web"), 1)
+
+
+def test_job_commands_start_without_the_daemons_libraries(dev):
+    for args in (("submit", EXAMPLES / "train.yaml", "--wait"), ("job", "train"), ("logs", "train"), ("quotas",)):
+        result = dev.cli(*args, env={"PYTHONPROFILEIMPORTTIME": "1"})
+        imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+        assert (result.returncode, imported & {"cyclopts", "aiohttp", "numpy", "pydantic", "rich"}) == (0, {"cyclopts"})
+
+
+def test_nothing_is_half_submitted(dev):
+    good, live = {"name": "good", "command": "true"}, {"name": "live", "command": "sleep 60"}
+    submit(dev, live)
+    wrong = submit(dev, good, {"name": "b", "comand": "true", "path": "x"})
+    assert "stdin, job 2: comand: unknown field; did you mean 'command'?" in refusal(wrong, 2)
+    assert "job 1 and stdin, job 2" in refusal(submit(dev, good, good), 2)
+    assert "differs" in refusal(submit(dev, good, live | {"command": "other"}), 4)
+    assert "absent.yaml" in refusal(dev.cli("submit", EXAMPLES / "train.yaml", "absent.yaml"), 2)
+    assert [job["name"] for job in dev.json("jobs")["jobs"]] == ["live"]
+
+
+async def test_waiting_and_failing(dev):
+    await eventually(lambda: dev.json("hosts")["hosts"])
+    assert "warning: huge" in submit(dev, {"name": "huge", "command": "true", "resources": {"cpus": 99}}).stderr
+    assert "99 cpus" in dev.out("why", "huge")
+    assert "offerd why huge" in refusal(dev.cli("logs", "huge"), 3)
+    dev.out("pause")
+    submit(dev, {"name": "bad", "command": "exit 3", "instances": 2})
+    assert dev.json("why", "bad")["cause"] == "paused"
+    assert "To fix: offerd resume" in dev.out("doctor")
+    with Terminal(dev.folder, "offerd", "wait", "bad", "--state", dev.state) as terminal:
+        terminal.type("", "━", "2 pending of 2", "bad waits. Scheduling is paused")
+        dev.out("resume")
+        terminal.type("", "bad: failed", "exited with status 3")
+        assert terminal.process.wait(30) == 1
+
+
+def test_quotas_and_switches(dev):
+    dev.out("quota", "set", "/ml", "--reservation", "cpus=4,mem=2g", "--limit", "cpus=8", "--share", 2)
+    assert dev.row("/ml", "quotas")[:5] == ["/ml", "2", "cpus=4", "mem=2GiB", "cpus=8"]
+    assert dev.json("quota", "set", "ml/research/")["path"] == "/ml/research"
+    assert "children" in refusal(dev.cli("quota", "delete", "/ml"), 4)
+    assert "name=value" in refusal(dev.cli("quota", "set", "/x", "--limit", "4"), 2)
+    dev.out("quota", "delete", "/ml/research")
+    assert "research" not in dev.out("quotas")
+    dev.out("preemptor", "stop")
+    assert dev.row("preempting", "scheduler") == ["preempting", "no"]
+    assert dev.json("preemptor", "start")["preempting"]
+    assert dev.out("release-brake") == "the brake was not on\n"
