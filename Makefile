@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LAUNCHER := tests/real_mesos/real-mesos
 
-.PHONY: chaos failover install demo test lint mesos pymesos bench image-test lock
+.PHONY: soak chaos failover install demo test lint mesos pymesos bench image-test lock
 
 install: .venv/.installed
 
@@ -25,6 +25,10 @@ pymesos: .venv/.pymesos
 
 bench: install pymesos
 	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: install
+	$(BIN)/python -m tests.simulation $(ARGS)
+	$(BIN)/python -m tests.simulation.churn
 
 chaos: install
 	$(BIN)/python -m tests.chaos.campaign $(ARGS)
