@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import multiprocessing
 import os
+import time
 import traceback
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
@@ -58,9 +59,10 @@ async def invoke(target: object, method: str, *args: Any, **kwargs: Any) -> Any:
 
 
 async def until(condition: Callable[[], object]) -> None:
-    """Polls seldom enough to add about 1% to the CPU time being measured."""
+    """Polls ever more seldom, so as to add only about 1% to the CPU time or the wall time being measured."""
+    started = time.perf_counter()
     while not condition():
-        await asyncio.sleep(0.005)
+        await asyncio.sleep(max(0.005, (time.perf_counter() - started) / 50))
 
 
 async def _reply(pipe: Connection) -> Any:

@@ -30,7 +30,7 @@ _SECONDS = {
     }.items()
     for name in names.split()
 }
-_TERM = r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]*)\s*"
+_TERM = r"(\d++(?:\.\d*+)?|\.\d++)\s*+([a-z]*+)\s*+"  # possessive, or a long run of spaces takes quadratic time
 
 
 def to_milli(value: float) -> int:

@@ -24,6 +24,7 @@ T = TypeVar("T")
 MAILBOX_LIMIT = 100_000
 TURN_SECONDS = 0.01
 OFFERS_A_LETTER = 200
+GATHER_SECONDS, GATHER_AT_MOST = 0.02, 32
 # These rest on a write, and must not go out without it. Mesos resends an update that is not acknowledged.
 NEED_THE_STORE = frozenset({"ACCEPT", "ACKNOWLEDGE", "ACKNOWLEDGE_OPERATION_STATUS"})
 
@@ -49,6 +50,7 @@ class PoolActor:
         self._link: Link | None = None
         self._alarm: asyncio.Handle = self._loop.call_soon(self._ring)
         self._alarm_at = math.inf
+        self._gathering: asyncio.Handle | None = None
         self._unsent = 0
         self._dropped_updates = False
 
@@ -120,15 +122,29 @@ class PoolActor:
             if self._backlog >= MAILBOX_LIMIT:
                 self._dropped_updates = True
                 self.pool.context.counts["task_updates_dropped"] += 1
-                return
-        elif isinstance(event, events.Offered):
+            else:
+                self._gather(event)
+            return
+        if isinstance(event, events.Offered):
             for start in range(0, len(event.offers), OFFERS_A_LETTER):
                 self.post(self.pool.apply, events.Offered(event.offers[start : start + OFFERS_A_LETTER]))
-            return
         elif isinstance(event, Connected | Disconnected):
             self.post(self._switch, event)
-            return
-        self._put((self.pool.apply, (event,), None, False))
+        else:
+            self.post(self.pool.apply, event)
+
+    def _gather(self, update: events.Updated) -> None:
+        """A commit costs far more than an update, so those that follow one closely wait a moment and share theirs."""
+        self._mailbox.append((self.pool.apply, (update,), None, False))
+        if self._gathering is None:
+            self._gathering = self._loop.call_later(GATHER_SECONDS, self._end_gathering)
+            self._wake()
+        elif len(self._mailbox) >= GATHER_AT_MOST:
+            self._wake()
+
+    def _end_gathering(self) -> None:
+        self._gathering = self._loop.call_later(GATHER_SECONDS, self._end_gathering) if self._mailbox else None
+        self._wake()
 
     def _switch(self, event: Connected | Disconnected) -> None:
         self._carry_out()  # calls belong to the subscription that they were made under
