@@ -203,11 +203,11 @@ async def test_waiting_for_room_does_not_revive_again_and_again():
 @pytest.mark.parametrize(
     ("fields", "cause", "words"),
     [
-        ({"resources": {"cpus": 64}}, "impossible", "2 too small"),
+        ({"resources": {"cpus": 64}}, "impossible", "2 hosts too small"),
         ({"where": {"zone": "no"}}, "impossible", "ruled out by its constraints"),
         ({"gang": True, "instances": 9}, "impossible", "they fit 8 of its 9"),
         ({"kind": "service", "volume": {"path": "d", "size": "9t"}}, "impossible", "too small"),
-        ({"resources": {"cpus": 2}}, "hosts", "short of 1 cpus"),
+        ({"resources": {"cpus": 2}}, "hosts", "short of 1 cpu."),
         ({"quota": "tiny"}, "quota", "its limit is 0.5 cpus"),
         ({"quota": "tiny", "resources": {"cpus": 0.1}, "preemptible": False}, "quota", "cannot be preempted"),
     ],

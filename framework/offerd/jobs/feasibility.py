@@ -24,7 +24,9 @@ def in_words(counts: dict[str, int]) -> str:
     grouped: Counter[str] = Counter()
     for result, count in counts.items():
         grouped[WORDS[Result(result)]] += count
-    return ", ".join(f"{count} {words}" for words, count in grouped.most_common() if count)
+    return ", ".join(
+        f"{count} host{'' if count == 1 else 's'} {words}" for words, count in grouped.most_common() if count
+    )
 
 
 async def obstacle(hosts: Hosts, job: Job) -> str | None:

@@ -1,21 +1,23 @@
 """A job as its user describes it, in a file or a request."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, WithJsonSchema, model_validator
 
 from offerd.jobs.settings import QuotaPath, resource_names
-from offerd.model.filters import Textual
+from offerd.model.filters import Textual, as_text
 from offerd.model.launches import Port, ProcessText, VariableName
 from offerd.model.units import Duration, Quantities, Size
 from offerd.model.validation import Model, Name, describe
 
 MAX_INSTANCES, MAX_GPUS, MAX_VALUES = 100_000, 8192, 500
 MAX_GANG = 1024  # each member is told all the others, in a variable that Linux caps at 128 KiB
+_NAME = "[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
 DEFAULT_RESOURCES = {"cpus": 1.0, "mem": 128.0}
 # These can change without restarting a service's instances.
 _LIVE_FIELDS = {"name", "instances", "priority", "quota", "preemptible", "retries", "max_unavailable", "update"}
@@ -37,8 +39,18 @@ def _condition(value: object) -> object:
     return value if isinstance(value, Mapping | Condition) else {"in": value}
 
 
+def _job_name(name: str) -> str:
+    if not re.fullmatch(_NAME, name):
+        raise ValueError("a name has up to 128 ASCII letters, digits and `_.-`, and starts with a letter or digit")
+    return name
+
+
 def _command(command: object) -> object:
-    return str(command).lower() if isinstance(command, bool) else command
+    """Checked here, since pydantic would blame each branch of the union."""
+    words = [as_text(word) for word in (command if isinstance(command, list | tuple) else [command])]
+    if command is not None and not all(isinstance(word, str) and "\0" not in word for word in words):
+        raise ValueError("a command is text or a list of texts, with no NUL character")
+    return command
 
 
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -47,7 +59,7 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
     return names
 
 
-JobName = Annotated[Textual, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$")]
+JobName = Annotated[Textual, AfterValidator(_job_name), WithJsonSchema({"type": "string", "pattern": f"^{_NAME}$"})]
 Values = Annotated[tuple[Textual, ...], Field(max_length=MAX_VALUES), BeforeValidator(_listed)]
 Variables = Annotated[
     dict[VariableName, Annotated[ProcessText, BeforeValidator(lambda value: "" if value is None else value)]],

@@ -39,7 +39,7 @@ async def why(scheduler: Scheduler, job: Job) -> Why:
     ]:
         due = min(task.changed_at for task in away) + table.settings.jobs.unreachable_after - table.clock()
         plan = (
-            "So many hosts are that the brake holds replacements."
+            "Too many hosts are unreachable at once, so the brake holds replacements."
             if table.lifecycle.braked
             else f"A replacement is due in {max(due, 0):.0f} s."
             if due < math.inf
@@ -129,7 +129,7 @@ async def _hosts(scheduler: Scheduler, answer: Why, job: Job, lane: Lane, counts
     answer = replace(answer, hosts={str(result): count for result, count in counts.items()})
     whole = f"all {job.unit_size} members at once, each with " if job.unit_size > 1 else ""
     main = _sentence(lane.note) if lane.note else f"No room for {whole}{_amounts(job)}."
-    answer = _add(answer, "hosts", main, f"Hosts: {in_words(counts) or 'none is known'}.")
+    answer = _add(answer, "hosts", main, _sentence(in_words(counts) or "no host is known"))
     rooms = (await scheduler.hosts.find_room(job.shape.filter(), counts.get(Result.MATCH, 0) + 1)).hosts
     if nearest := next((room for room in rooms if room.missing), None):
         answer = replace(answer, nearest=NearestMiss(nearest.hostname, nearest.missing))
@@ -146,7 +146,8 @@ def _quota(answer: Why, job: Job, admission: Admission) -> Why:
     answer = replace(
         answer, quota=QuotaInTheWay(bound.quota.path, bound.name.split(",")[0], kind, allowed, used, needed)
     )
-    figures = f"its {bound.name} is {_quantities({kind: allowed})}, it uses {used:g}, and the job needs {needed:g} more"
+    allows, uses, needs = (_quantity(kind, amount) for amount in (allowed, used, needed))
+    figures = f"its {bound.name} is {allows}, it uses {uses}, and the job needs {needs} more"
     reasons = [f"Quota {bound.quota.path} is in the way: {figures}."]
     if used + needed <= allowed:
         reasons.append("The rest is kept for an earlier job that smaller ones had been overtaking.")
@@ -173,7 +174,13 @@ def _amounts(job: Job) -> str:
 
 
 def _quantities(quantities: dict[str, float]) -> str:
-    return ", ".join(f"{amount:.10g} {'MiB ' if kind in SIZED else ''}{kind}" for kind, amount in quantities.items())
+    return ", ".join(_quantity(kind, amount) for kind, amount in quantities.items())
+
+
+def _quantity(kind: str, amount: float) -> str:
+    if kind in SIZED:
+        return f"{amount / 1024:.10g} GiB {kind}" if amount and amount % 512 == 0 else f"{amount:.10g} MiB {kind}"
+    return f"{amount:.10g} {kind.removesuffix('s') if amount == 1 and kind in ('cpus', 'gpus', 'ports') else kind}"
 
 
 def _count(number: int, noun: str) -> str:
