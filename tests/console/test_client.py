@@ -95,7 +95,7 @@ def test_a_script_as_people_save_it(daemon):
     assert len(replies(daemon, "\ufeffStatus\r\n\r\n# it's a comment\r\n  hosts \r\nexit\r\nnonsense\r\n")) == 2
 
 
-@pytest.mark.parametrize(("wrong", "code"), [({"OFFERD_TOKEN": "wrong"}, 6), ({"OFFERD_URL": "http://[bad"}, 5)])
+@pytest.mark.parametrize(("wrong", "code"), [({"OFFERD_TOKEN": "wrong"}, 6), ({"OFFERD_URL": "http://[bad"}, 2)])
 def test_a_wrong_token_or_address(daemon, wrong, code):
     env = {"OFFERD_URL": daemon.url, "OFFERD_TOKEN": daemon.token} | wrong
     result = offerd(daemon.folder, "console", env=env, input="status")
