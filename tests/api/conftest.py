@@ -4,13 +4,14 @@ import pytest
 
 from offerd.config import load_config
 from offerd.daemon import running
-from tests.api.support import open_api
+from tests.api.support import named_tokens, open_api
 from tests.support.polling import eventually
 
 
 @pytest.fixture
 async def api(tmp_path):
-    config = load_config(None, {"store": {"state": tmp_path}, "api": {"listen": "127.0.0.1:0"}})
+    settings = {"listen": "127.0.0.1:0", "tokens": named_tokens(tmp_path)}
+    config = load_config(None, {"store": {"state": tmp_path}, "api": settings, "tasks": {"allowed_users": ["www"]}})
     async with running(config, dev_agents=2) as core, open_api(core.hosts, tmp_path) as api:
 
         async def all_offered():

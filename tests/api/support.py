@@ -16,6 +16,10 @@ class Api:
     def __init__(self, hosts, url, token, http):
         self.hosts, self.url, self.token, self.http = hosts, url, token, http
 
+    def using(self, name):
+        """The same daemon, with one of `named_tokens`."""
+        return Api(self.hosts, self.url, token_of(name), self.http)
+
     def request(self, route, **options):
         """`route` is `METHOD /path`, or an RPC's name."""
         method, path = route.split() if " " in route else ("POST", f"/v1/hostsvc/{route}")
@@ -40,6 +44,22 @@ class Api:
         filter = {"hint": {"hostHint": [{"hostname": hostname}], "hintedOnly": True}}
         [offer] = (await self.ok("AcquireHostOffers", {"filter": filter, "waitMs": 30_000}))["hostOffers"]
         return {name: offer[name] for name in ("hostname", "agentId", "id")}
+
+
+def token_of(name):
+    return f"the-token-of-{name}-0123456789"
+
+
+def named_tokens(folder):
+    tokens = {
+        "alice": {"can": "submit", "quotas": ["/ml"]},
+        "bob": {"can": "submit", "quotas": ["/web/shop", "/web/blog"], "users": ["www"]},
+        "eve": {"can": "read"},
+        "root": {"can": "administer"},
+    }
+    for name in tokens:
+        (folder / f"{name}.token").write_text(f"\ufeff{token_of(name)}\r\n")
+    return {name: rights | {"file": folder / f"{name}.token"} for name, rights in tokens.items()}
 
 
 def example_route(operation, **values):

@@ -2,6 +2,7 @@ import asyncio
 import io
 import json
 import logging
+import re
 
 import pytest
 from aiohttp import web
@@ -10,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import offerd
 from offerd import Hosts, errors
-from offerd.api.server import MAX_REQUEST_BYTES
+from offerd.api.limits import ADMINISTRATORS
 from tests.api.support import example_route
 from tests.hosts.helpers import run, task
 from tests.support.polling import eventually
@@ -56,7 +57,7 @@ async def test_a_bad_body_is_refused_with_its_cause(api):
         (b'{"filter": {"quantity": {"maxHost": 1}}}', 400, "did you mean 'maxHosts'"),
         (b'{"filter":' + b"[" * 100_000, 400, "recursion"),
         (json.dumps({"filter": {"schedulingConstraint": nested}}).encode(), 400, "16 levels"),
-        (io.BytesIO(b" " * (MAX_REQUEST_BYTES + 1)), 413, str(MAX_REQUEST_BYTES)),
+        (io.BytesIO(b" " * (ADMINISTRATORS.body + 1)), 413, str(ADMINISTRATORS.body)),
     ]:
         answer = await api.call("AcquireHostOffers", data=data)
         assert (answer.status, cause in answer.body["error"]["message"]) == (status, True), answer
@@ -156,7 +157,9 @@ async def test_metrics_parse_and_count_what_happened(api):
         ("hosts_acquired_total",): 2,
         ("operations_total", "acquire_host_offers", "ok"): 2,
         ("operations_total", "cancel_watch", "NotFound"): 1,
-        ("request_seconds_count", "acquire_host_offers", "ok"): 1,
+        ("request_seconds_count", "wait", "acquire_host_offers", "ok"): 1,
+        ("request_seconds_count", "work", "cancel_watch", "NotFound"): 1,
+        ("open_waits",): 0,
         ("watch_cancels_not_found_total",): 1,
         ("watch_overflows_total",): 0,
         ("leases_expired_total",): 0,
@@ -169,3 +172,21 @@ async def test_metrics_parse_and_count_what_happened(api):
     for counter in ("offers_acceptable", "task_updates", "task_updates_acknowledged", "reconciliations_implicit"):
         assert samples[f"{counter}_total",] > 0
     assert samples["task_states_total", "TASK_RUNNING"] > 0
+
+
+async def test_metrics_are_named_by_prometheus_rules_and_callers_add_no_series(api):
+    async def families(word):
+        await api.ok(f"PUT /v1/jobs/{word}", {"command": "true", "resources": {word: 1}, "labels": {word: word}})
+        for route in (f"GET /{word}", f"GET /v1/jobs/{word}x", f"GET /v1/tasks/{word}", f"{word.upper()[:4]} /healthz"):
+            await api.call(route, headers={"Offerd-Owner": word})
+        return list(text_string_to_metric_families(await api.text("GET /metrics")))
+
+    await api.ok("PUT /v1/quotas/team", {"limit": {"cpus": 1}})
+    for family in await families("postal"):
+        assert re.fullmatch(r"(offerd|process)(_[a-z]+)+", family.name) and family.documentation
+        assert not re.search(r"_(total|count|sum|bucket|ms|millis|mb|mib|percent|gauge|counter)$", family.name)
+        for sample in family.samples:
+            assert sample.name.endswith("_total") == (family.type == "counter")
+            assert all(re.fullmatch(r"[a-z]+(_[a-z]+)*", label) for label in sample.labels)
+            assert not {"job", "instance"} & sample.labels.keys()  # Prometheus sets these itself
+            assert "postal" not in str(sample.labels).lower()

@@ -3,7 +3,7 @@
 import ipaddress
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 from yarl import URL
@@ -23,6 +23,17 @@ def _usable_token(token: SecretStr) -> SecretStr:
     if not text or not text.isascii() or not text.isprintable():
         raise ValueError("a token is printable ASCII")
     return SecretStr(text)
+
+
+def _read_token(path: Path) -> SecretStr:
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            token = _usable_token(SecretStr(file.read(2 * LONGEST_TOKEN)))
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    if not SHORTEST_TOKEN <= len(token) <= LONGEST_TOKEN:
+        raise ValueError(f"the token in {path} must have {SHORTEST_TOKEN} to {LONGEST_TOKEN} characters")
+    return token
 
 
 def _free_name(name: str) -> str:
@@ -60,16 +71,11 @@ class TokenSettings(Model):
 
     @cached_property
     def token(self) -> SecretStr:
-        try:
-            with self.file.open(encoding="utf-8-sig", errors="replace") as file:
-                return _usable_token(SecretStr(file.read(2 * LONGEST_TOKEN)))
-        except OSError as error:
-            raise ValueError(f"cannot read {self.file}: {error.strerror}") from None
+        return _read_token(self.file)
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        if not SHORTEST_TOKEN <= len(self.token) <= LONGEST_TOKEN:
-            raise ValueError(f"the token in {self.file} must have {SHORTEST_TOKEN} to {LONGEST_TOKEN} characters")
+        _ = self.token  # a wrong file shows now
         if self.can == "submit" and not self.quotas:
             raise ValueError('a submitter needs `quotas`; ["/"] allows all')
         if self.can != "submit" and (self.quotas or self.users):
@@ -85,10 +91,21 @@ class ApiSettings(Model):
     token: Annotated[SecretStr, AfterValidator(_usable_token)] | None = Field(
         None, description="The API's token, also read from OFFERD_TOKEN; by default one is made in the state folder"
     )
+    token_file: File | None = Field(None, description="A file that holds `token`")
     tokens: dict[TokenName, TokenSettings] = Field(default_factory=dict, description="Further tokens, by name")
     cert_file: File | None = Field(None, description="The API's TLS certificate, then its chain, in PEM")
     key_file: File | None = Field(None, description="The certificate's private key, in PEM, with no passphrase")
     allow_plain_http: bool = Field(False, description="Listen beyond loopback without TLS")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _reads_its_token(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or not isinstance(file := given.get("token_file"), str | Path):
+            return given
+        token = _read_token(Path(file).expanduser())
+        if given.get("token") not in (None, token, token.get_secret_value()):
+            raise ValueError("token (or OFFERD_TOKEN) and token_file differ; give only one")
+        return given | {"token": token}
 
     @model_validator(mode="after")
     def _protects_its_tokens(self) -> Self:

@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 RPC_PREFIX = "/v1/hostsvc/"
 DEFAULT_OWNER = "default"
+MAX_DESCRIBED = 10_000  # pydantic describes all faults or none, at about 1 KB each
 Variants = Mapping[type[OfferdError], str]
 
 
@@ -69,12 +70,19 @@ class Operation:
         try:
             return self.request.model_validate(arguments)
         except ValidationError as error:
-            message = describe(error, self.request)
+            if error.error_count() > MAX_DESCRIBED:
+                raise InvalidRequest(f"it has {error.error_count()} faults; send a part of it to see which") from None
+            message = _shortened(describe(error, self.request))
             places = {loc[1] for problem in error.errors() if (loc := problem["loc"])[:1] == ("tasks",) and loc[1:]}
             if not places:
                 raise InvalidRequest(message) from None
             ids = [_task_id(arguments["tasks"][place], place) for place in sorted(places)]
             raise InvalidTask(message, invalidTasks=[{"taskId": task_id} for task_id in ids]) from None
+
+    def may_wait(self, request: BaseModel) -> bool:
+        """Whether this is a long poll or a watch."""
+        fields = request.__dict__
+        return self.streams or fields.get("wait_ms", fields.get("timeout", 0)) != 0
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> BaseModel:
         if len(args) > len(self.parameters):
@@ -85,6 +93,11 @@ class Operation:
 def snake_case(name: str) -> Any:
     """For the few RPC fields that are not camelCase. As in protobuf's JSON, that spelling is taken too."""
     return Field(validation_alias=AliasChoices(name, to_camel(name)), serialization_alias=name)
+
+
+def _shortened(message: str) -> str:
+    """A message may quote a long value, with the cause after it."""
+    return message if len(message) <= 1500 else f"{message[:1000]}…{message[-400:]}"
 
 
 def _task_id(task: object, place: int | str) -> object:

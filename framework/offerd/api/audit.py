@@ -1,0 +1,66 @@
+"""Logs each change and refusal with who asked. Of a request it takes only names and ids."""
+
+import asyncio
+import logging
+from collections import Counter
+
+from pydantic import BaseModel
+
+from offerd.api.policy import CHANGES_NOTHING
+
+log = logging.getLogger("offerd.audit")
+
+TALLY_SECONDS = 10
+# A scheduler makes these many times a second.
+HOT = {
+    *("acquire_host_offers", "release_host_offers", "allocate_offers", "acquire_slots", "decline_offers"),
+    *("launch_tasks", "launch_together", "forget_tasks", "set_shortages", "set_queues", "dequeue_preemption"),
+    *("reserve_hosts", "get_completed_reservations", "cancel_host_reservation"),
+    *("hold_host", "release_hosts_held_for_tasks"),
+}
+REFUSALS = {"Unauthorized", "Forbidden", "LimitExceeded", "Overloaded", "TooLarge", "InvalidRequest", "NotLeader"}
+_SUBJECTS = ("name", "path", "hostname", "id", "slot", "pool", "task_ids", "volume_ids", "watch_id")
+_LISTS = {"tasks": "task_id", "entries": "task_id", "executors": "executor_id"}
+_SWITCHES = ("instances", "forget", "drain", "disabled")
+_MOST_IDS = 20
+
+
+class Audit:
+    """Of hot calls and refusals that repeat, the first is logged and the rest counted; at DEBUG each is logged."""
+
+    def __init__(self) -> None:
+        self._repeats: Counter[tuple[str, str, str]] = Counter()
+        self._timer: asyncio.TimerHandle | None = None
+
+    def record(self, who: str, action: str, request: BaseModel | None, outcome: str) -> None:
+        if action in CHANGES_NOTHING and outcome not in ("Unauthorized", "Forbidden"):
+            return
+        level, key = logging.INFO, (who, action, outcome)
+        if action in HOT or outcome in REFUSALS:
+            level = logging.DEBUG if key in self._repeats else logging.INFO
+            self._repeats[key] += level == logging.DEBUG
+            self._timer = self._timer or asyncio.get_running_loop().call_later(TALLY_SECONDS, self.flush)
+        if log.isEnabledFor(level):
+            log.log(level, "%s %s%s: %s", who, action, _subject(request), outcome)
+
+    def flush(self) -> None:
+        for (who, action, outcome), count in (+self._repeats).items():
+            log.info("%s %s: %s, %d more times", who, action, outcome, count)
+        if self._timer:
+            self._timer.cancel()
+        self._repeats, self._timer = Counter(), None
+
+
+def _subject(request: BaseModel | None) -> str:
+    fields = {name: getattr(request, name) for name in request.model_fields_set} if request else {}
+    shown = {name: fields[name] for name in (*_SUBJECTS, *_SWITCHES) if name in fields}
+    shown |= {name: [getattr(item, key) for item in fields[name]] for name, key in _LISTS.items() if name in fields}
+    return "".join(f" {name}={_briefly(value)}" for name, value in shown.items())
+
+
+def _briefly(value: object) -> str:
+    """`repr` keeps a caller's text on one line, and free of control characters."""
+    if not isinstance(value, list | tuple):
+        return repr(value)
+    rest = len(value) - _MOST_IDS
+    return repr(list(value[:_MOST_IDS])) + (f" and {rest} more" if rest > 0 else "")

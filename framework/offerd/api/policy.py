@@ -1,0 +1,83 @@
+"""Who may do what. An operation or route that is not listed here needs an administrator."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from offerd.api import dashboard
+from offerd.api.settings import ADMINISTRATOR, Right, TokenSettings
+from offerd.hosts.operation import DEFAULT_OWNER
+from offerd.model.errors import ConfigError, Forbidden, InvalidRequest, Unauthorized
+
+OWNER_HEADER = "Offerd-Owner"
+OPEN_PATHS = frozenset({"/healthz", "/readyz", *dashboard.PATHS})
+
+_EVERYONE = {"/openapi.json", "status", "scheduler_status", "cluster_capacity", "ledger"}
+# A submitter has these for its own jobs and quotas only; submitters.py sees to that.
+_OWN_OR_ALL = {
+    *("list_jobs", "get_job", "why", "list_attempts", "list_endpoints"),
+    *("list_tasks", "get_task", "list_quotas", "get_quota"),
+}
+_OWN_READS = {"read_log", "dry_run"}
+_OWN_CHANGES = {"submit", "kill_job", "rerun", "scale"}
+_CLUSTER_READS = {
+    *("/metrics", "story", "watch_events", "watch_host_summaries", "get_mesos_master_host_port", "list_preemptions"),
+    *("get_hosts", "get_hosts_by_query", "get_mesos_agent_info", "get_host_pool_capacity", "list_hosts", "get_host"),
+    *("get_draining_hosts", "get_tasks_by_host_state", "list_agents", "get_agent", "list_slots", "get_slot"),
+    *("get_outstanding_offers", "wait_for_offers", "explain", "find_room"),
+    *("list_leases", "list_holds", "list_volumes", "list_reservations"),
+}
+ALLOWED: Mapping[Right, set[str]] = {
+    "read": _EVERYONE | _OWN_OR_ALL | _CLUSTER_READS,
+    "submit": _EVERYONE | _OWN_OR_ALL | _OWN_READS | _OWN_CHANGES,
+}
+CHANGES_NOTHING = ALLOWED["read"] | _OWN_READS
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    can: Right
+    quotas: tuple[str, ...] = ()
+    users: tuple[str, ...] = ()
+
+    def require(self, action: str) -> None:
+        """`action` is an operation's name, or another route's path."""
+        if self.can != "administer" and action not in ALLOWED[self.can]:
+            rights = [*(right for right, actions in ALLOWED.items() if action in actions), "administer"]
+            raise Forbidden(f"{action} needs a token that can {' or '.join(rights)}; {self.name} can {self.can}")
+
+    def owner(self, action: str, header: str | None) -> str:
+        """Only an administrator chooses whom to act for."""
+        owner = DEFAULT_OWNER if header is None else unquote(header, errors="replace")
+        if not 0 < len(owner) <= 255 or not owner.isprintable():
+            raise InvalidRequest(f"{OWNER_HEADER}: an owner has 1 to 255 printable characters")
+        if self.can == "administer":
+            # Clients look for their tasks under the owner that they sent, so only jobs take the token's name.
+            is_named = self.name != ADMINISTRATOR and owner == DEFAULT_OWNER and action == "submit"
+            return self.name if is_named else owner
+        if owner not in (DEFAULT_OWNER, self.name):
+            raise Forbidden(f"{OWNER_HEADER}: {self.name} cannot act for another owner")
+        return self.name
+
+
+class Tokens:
+    """Looked up by digest, so that the time taken says nothing about a token."""
+
+    def __init__(self, token: str, named: Mapping[str, TokenSettings]) -> None:
+        self._callers = {_digest(token): Caller(ADMINISTRATOR, "administer")}
+        for name, settings in named.items():
+            caller = Caller(name, settings.can, settings.quotas, settings.users)
+            if (first := self._callers.setdefault(_digest(settings.token.get_secret_value()), caller)) is not caller:
+                raise ConfigError(f"api.tokens.{name}: it has the same token as {first.name}")
+
+    def identify(self, authorization: str) -> Caller:
+        scheme, _, token = authorization.partition(" ")
+        if scheme.lower() == "bearer" and (caller := self._callers.get(_digest(token.strip()))):
+            return caller
+        raise Unauthorized("send the API token as `Authorization: Bearer <token>`; see OFFERD_TOKEN")
+
+
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode(errors="surrogatepass")).digest()

@@ -1,0 +1,56 @@
+"""How results and failures are written."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from offerd.hosts.operation import Operation
+from offerd.model.errors import OfferdError
+
+JSON = "application/json"
+_encoder = msgspec.json.Encoder()
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+# The errors that repeat a field of the request. Tasks are never repeated, as they hold environments.
+_ECHOES = {
+    "invalidHostFilter": {"invalid": "filter"},
+    "invalidExecutors": {"executors": "executors"},
+    "invalidTaskIDs": {"taskIds": "taskIds"},
+}
+
+
+def json_reply(value: object, status: int = 200) -> web.Response:
+    return web.Response(body=_encoder.encode(value), status=status, content_type=JSON, headers=_HEADERS.get(status))
+
+
+async def stream_reply(batches: AsyncGenerator[list[Any], None], request: web.Request) -> web.StreamResponse:
+    """One JSON object a line. A failure after the first is the last line."""
+    response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+    async with aclosing(batches):
+        first = await anext(batches)
+        await response.prepare(request)
+        with suppress(ConnectionError):
+            try:
+                await response.write(_encoder.encode_lines(first))
+                async for batch in batches:
+                    await response.write(_encoder.encode_lines(batch))
+            except OfferdError as error:
+                await response.write(_encoder.encode_lines([error_body(error)]))
+    return response
+
+
+def error_body(
+    error: OfferdError, operation: Operation | None = None, arguments: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """`code` and `message` always; and for an RPC, the same again under its own name for the error."""
+    fields = {"message": str(error), **error.details}
+    body = {"code": type(error).__name__, **fields}
+    variants = operation.errors.items() if operation else ()
+    if variant := next((name for kind, name in variants if isinstance(error, kind)), None):
+        echoes = _ECHOES.get(variant, {}).items()
+        body[variant] = {
+            name: arguments[source] for name, source in echoes if arguments and source in arguments
+        } | fields
+    return {"error": body}

@@ -1,0 +1,114 @@
+"""Keeps a submitter to its own jobs, tasks, quotas, secrets and volumes.
+
+A job's owner is checked and the job changed in one turn of the event loop, so no other request comes between.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from offerd.api.policy import Caller
+from offerd.hosts.operation import Operation, Service
+from offerd.jobs.attempts import TaskName
+from offerd.jobs.service import Jobs
+from offerd.jobs.spec import JobSpec
+from offerd.jobs.views import JobView
+from offerd.model.errors import Forbidden, NotFound, TaskNotFound
+
+# A field that is added to jobs needs an administrator until it is listed here.
+JOB_FIELDS = {
+    *("name", "kind", "command", "image", "instances", "gang", "total_gpus", "resources", "revocable", "gpu_model"),
+    *("ports", "env", "secrets", "uris", "labels", "user", "where", "max_per_host", "spread", "quota", "priority"),
+    *("preemptible", "kill_on_preempt", "controller", "retries", "time_limit", "start_timeout", "kill_grace"),
+    *("health_check", "volume", "max_unavailable", "update"),
+}
+_ALL_QUOTAS = 100_000
+
+
+class Submitter:
+    def __init__(self, caller: Caller, jobs: Jobs) -> None:
+        self._caller = caller
+        self._jobs = jobs
+
+    async def perform(self, service: Service[Any], operation: Operation, request: Any) -> Any:
+        match operation.name:
+            case "status" | "scheduler_status" | "cluster_capacity" | "ledger":
+                pass
+            case "submit" | "dry_run":
+                request = await self._submittable(request)
+            case "rerun" | "scale":  # the token's rights may have shrunk, or an administrator changed the job
+                self._check(JobSpec.model_validate((await self._own_job(request.name)).spec))
+            case "get_job" | "kill_job" | "why" | "list_attempts" | "list_endpoints":
+                await self._own_job(request.name)
+            case "get_task" | "read_log":
+                if not await self._own_tasks([request.id]):
+                    raise TaskNotFound(f"{self._caller.name} has no task {request.id!r}")
+            case "list_jobs":
+                if request.owner not in (None, self._caller.name):
+                    raise Forbidden(f"owner: {self._caller.name} cannot list another's jobs")
+                request = request.model_copy(update={"owner": self._caller.name})
+            case "list_tasks":
+                page = await service.perform(operation, request)
+                own = await self._own_tasks(task.id for task in page.tasks)
+                return replace(page, tasks=[task for task in page.tasks if task.id in own])
+            case "get_quota":
+                self._check_quota(request.path)
+            case "list_quotas":
+                page = await self._jobs.list_quotas(limit=_ALL_QUOTAS)
+                quotas = [quota for quota in page.quotas if self._has_quota(quota.path)]
+                return replace(page, quotas=quotas[request.offset :][: request.limit], total=len(quotas))
+            case _:
+                raise Forbidden(f"{operation.name} is not open to submitters")
+        return await service.perform(operation, request)
+
+    async def _own_job(self, name: str) -> JobView:
+        with suppress(NotFound):
+            if (job := await self._jobs.get_job(name, limit=0)).owner == self._caller.name:
+                return job
+        raise NotFound(f"{self._caller.name} has no job {name!r}")
+
+    async def _own_tasks(self, task_ids: Iterable[str]) -> set[str]:
+        names = {task_id: name for task_id in task_ids if (name := TaskName.parse(task_id))}
+        runs = {}
+        for job in {name.job for name in names.values()}:
+            with suppress(NotFound):
+                runs[job] = (await self._own_job(job)).run
+        return {task_id for task_id, name in names.items() if runs.get(name.job) == name.run}
+
+    async def _submittable(self, spec: JobSpec) -> JobSpec:
+        if spec.quota is None and (first := self._caller.quotas[0]) != "/":
+            spec = spec.model_copy(update={"quota": first})
+        self._check(spec)
+        with suppress(NotFound):
+            if (await self._jobs.get_job(spec.name, limit=0)).owner != self._caller.name:
+                raise Forbidden(f"name: another owner has a job {spec.name!r}; choose another name")
+        return spec
+
+    def _check(self, spec: JobSpec) -> None:
+        self._check_quota(spec.quota or "/")
+        if problem := next(self._problems(spec), None):
+            raise Forbidden(problem)
+
+    def _problems(self, spec: JobSpec) -> Iterator[str]:
+        name = self._caller.name
+        for field in sorted(spec.model_fields_set - JOB_FIELDS):
+            yield f"{field}: only an administrator may set it"
+        if spec.user and spec.user not in self._caller.users:
+            yield f"user: {spec.user!r} is not in api.tokens.{name}.users"
+        if not all(file.startswith(f"{name}.") for file in spec.secrets.values()):
+            yield f"secrets: {name} may use only files whose names start with `{name}.`"
+        if spec.volume and not spec.name.startswith(f"{name}."):
+            yield f"volume: it outlives its job and is found by the job's name, so start that with `{name}.`"
+        if spec.volume and spec.volume.path.startswith("/"):
+            yield "volume.path: it must be relative to the sandbox"
+        if not all(uri.startswith(("http://", "https://")) for uri in spec.uris):
+            yield "uris: only http:// and https://, since the agent would read any other with its own rights"
+
+    def _has_quota(self, path: str) -> bool:
+        return any(f"{path}/".startswith(f"{own.rstrip('/')}/") for own in self._caller.quotas)
+
+    def _check_quota(self, path: str) -> None:
+        if not self._has_quota(path):
+            raise Forbidden(f"quota: {self._caller.name} may use {', '.join(self._caller.quotas)}, and not {path}")
