@@ -61,7 +61,7 @@ class Campaign:
         await self.insist(lambda: any(self.files.glob(f"{name}.*")))
 
     async def strike(self, role, blow):
-        delay, length = self.rng.uniform(0, 1.5), self.rng.uniform(0.5, LONGEST_FAULT)
+        delay, length = self.rng.uniform(0, 1), self.rng.uniform(0.5, LONGEST_FAULT)
         victim, aim_at_leader = self.rng.choice(self.nodes[role]), self.rng.random() < 0.8
         await asyncio.sleep(delay)
         leads = {"daemon": lambda node: node.status().get("leader"), "master": Master.leading}.get(role)
@@ -70,7 +70,10 @@ class Campaign:
         what = f"{blow} {'leading ' if leads and leads(victim) else ''}{role}"
         self.faults[what] += 1
         started = len(list(self.files.iterdir()))
-        print(f"{self.faults.total():3}. {what} for {length:.1f} s, with {started} tasks started", flush=True)
+        print(
+            f"{self.faults.total():3}. {what} for {length:.1f} s; {started} of {sum(self.sizes.values())} started",
+            flush=True,
+        )
         getattr(victim, blow)()
         try:
             await asyncio.sleep(length)

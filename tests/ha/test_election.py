@@ -3,10 +3,12 @@
 import asyncio
 import json
 import urllib.request
+from pathlib import Path
 
 import pytest
 
 import offerd
+from offerd.config import load_config
 from offerd.jobs.service import Jobs
 from offerd.model.errors import NotLeader
 from tests.ha.support import PASSWORD, Member, kazoo, store_url, until
@@ -101,6 +103,16 @@ async def test_a_paused_leader_wakes_as_a_standby_and_starts_nothing(mesos, pair
     assert state(old, "kept") == "succeeded"
 
 
+def test_the_settings_in_the_manual_are_valid(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    manual = (Path(__file__).parents[2] / "docs/high-availability.md").read_text()
+    Path("offerd.toml").write_text(manual.split("```toml")[1].split("```")[0])
+    Path("zookeeper-credential").write_text("offerd:password")
+    config = load_config("offerd.toml")
+    assert (config.store.address.path, config.mesos.zookeeper.path) == ("/offerd", "/mesos")
+    assert config.api.advertise
+
+
 def test_the_leader_regains_a_subscription_that_is_taken_from_it(mesos, pair):
     leader, _ = pair(mesos.address)
     framework = {"value": leader.status()["framework_id"]}
@@ -112,6 +124,7 @@ def test_the_leader_regains_a_subscription_that_is_taken_from_it(mesos, pair):
         )
         with urllib.request.urlopen(request, timeout=30) as stream:
             assert b"Framework failed over" in stream.read()
+    until(leader.ready)
     submit(leader, "after", "true")
     until(lambda: state(leader, "after") == "succeeded")
 

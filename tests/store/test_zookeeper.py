@@ -2,13 +2,16 @@ import asyncio
 import json
 import logging
 import random
+import time
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 from kazoo.exceptions import NoAuthError
 
 from offerd.config import load_config
 from offerd.model.errors import ConfigError, StoreUnavailable
+from offerd.store import election
 from offerd.store import zookeeper as store_module
 from offerd.store.settings import StoreSettings
 from offerd.store.shared import SharedStore
@@ -37,7 +40,7 @@ async def keys(url):
 class Proxy:
     """Stands before ZooKeeper. It cuts the connection at the next request that holds `word`, or at its reply."""
 
-    word, deliver, cuts, refusing = None, False, 0, False
+    word, deliver, for_good, cuts = None, False, False, 0
 
     def __init__(self, port):
         self.port = port
@@ -53,7 +56,7 @@ class Proxy:
 
         replying = asyncio.create_task(replies())
         with suppress(ConnectionError, asyncio.IncompleteReadError):
-            while not self.refusing:
+            while not (self.for_good and self.cuts):
                 length = await reader.readexactly(4)
                 request = await reader.readexactly(int.from_bytes(length))
                 if self.word and self.word in request:
@@ -89,23 +92,19 @@ async def test_each_kind_of_write_survives_a_lost_message(proxy, url, deliver):
 
 
 async def test_a_large_batch_that_is_cut_short_leaves_nothing(proxy, url):
-    async with shared(proxy.url, session_timeout=2).alone() as store:
+    async with shared(proxy.url, session_timeout=3).alone() as store:
         await store.write({"things": {"before": {}}})
-        proxy.word = b"/manifest"
-        writing = asyncio.create_task(store.write({"things": {"before": None, "large": noise(1_500_000)}}))
-        while proxy.word:
-            await asyncio.sleep(0)
-        proxy.refusing = True
+        proxy.word, proxy.for_good = b"/manifest", True
         with pytest.raises(StoreUnavailable, match="has not confirmed"):
-            await writing
+            await store.write({"things": {"before": None, "large": noise(1_500_000)}})
     with kazoo(url) as client:
         assert len(client.get_children("/parts")) > 2
     assert await keys(url) == {"before"}
 
 
-async def test_a_replaced_leader_cannot_write(url):
+async def test_a_replaced_leader_cannot_write(url, monkeypatch):
+    monkeypatch.setattr(election.Term, "_keep", lambda _: asyncio.sleep(0))  # as if paused, it notices nothing
     async with shared(url).alone() as old:
-        old.term.zookeeper.client._data_watchers.clear()  # as if it were paused, it hears nothing
         with kazoo(url) as client:
             client.delete("/leader")
         async with shared(url).alone() as new:
@@ -114,6 +113,15 @@ async def test_a_replaced_leader_cannot_write(url):
             assert old.term.ended.is_set()
             await new.write({"things": {"fresh": {}}})
     assert await keys(url) == {"fresh"}
+
+
+async def test_a_leader_whose_loop_was_busy_holds_back_until_zookeeper_confirms_it(url, monkeypatch):
+    async with shared(url).alone() as store:
+        await store.write({"things": {"before": {}}})
+        monkeypatch.setattr(election, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 60))
+        assert not store.term.holds()
+        await store.write({"things": {"after": {}}})
+        assert store.term.holds()
 
 
 async def test_churn_leaves_the_size_flat_and_the_lists_short(url, monkeypatch):

@@ -15,6 +15,7 @@ from offerd.model.errors import ConfigError, StoreUnavailable
 from offerd.store.layout import EPOCH, LEADER, TOKEN
 
 CONFIRMATIONS_A_TIMEOUT = 5
+LAST_TRY_SECONDS = 1
 _REPEATED = (BadVersionError, NodeExistsError, NoNodeError)
 
 
@@ -74,9 +75,7 @@ class Term:
         self.ended.set()
 
     def holds(self) -> bool:
-        if time.monotonic() >= self._until:
-            self.end(f"ZooKeeper has not confirmed it for {self.zookeeper.timeout:g} s")
-        return not self.ended.is_set()
+        return time.monotonic() < self._until and not self.ended.is_set()
 
     async def confirm(self) -> bool:
         with suppress(StoreUnavailable):
@@ -86,18 +85,22 @@ class Term:
     async def commit(self, fill: Callable[[Any], object]) -> None:
         """Carry out a transaction exactly once, or end the term. Its first operation must fail if repeated."""
         in_doubt = False
-        while self.holds():
+        while not self.ended.is_set():
             transaction = self.zookeeper.client.transaction()
             transaction.check(self.zookeeper.path(EPOCH), self.epoch)
             transaction.check(self.zookeeper.path(LEADER), -1)
             fences = len(transaction.operations)
             fill(transaction)
             sent_at = time.monotonic()
+            # The time may have run out only because the event loop was busy, so ZooKeeper gets the last word.
+            is_last = sent_at >= self._until
             try:
-                async with asyncio.timeout(self._until - sent_at):
+                async with asyncio.timeout(LAST_TRY_SECONDS if is_last else self._until - sent_at):
                     failure = await self.zookeeper.commit(transaction)
             except (NoReply, TimeoutError):
                 in_doubt = True
+                if is_last:
+                    self.end(f"ZooKeeper has not confirmed it for {self.zookeeper.timeout:g} s")
                 await asyncio.sleep(RETRY_SECONDS)
                 continue
             except KazooException as error:
@@ -111,5 +114,6 @@ class Term:
         raise StoreUnavailable(f"this daemon is no longer the leader: {self.reason}")
 
     async def _keep(self) -> None:
-        while await self.confirm():
+        while not self.ended.is_set():
+            await self.confirm()
             await self.zookeeper.next_change(self.zookeeper.timeout / CONFIRMATIONS_A_TIMEOUT)

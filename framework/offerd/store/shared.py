@@ -86,7 +86,7 @@ class SharedStore:
 
     async def _load(self, term: Term) -> ZooKeeperStore | None:
         store = await self._patiently(term.zookeeper, lambda: ZooKeeperStore.open(term))
-        return store if term.holds() else None
+        return None if term.ended.is_set() else store
 
     async def _patiently(self, zookeeper: ZooKeeper, step: Callable[[], Awaitable[T]]) -> T:
         with _explained(zookeeper):
