@@ -154,3 +154,31 @@ def test_a_change_on_one_of_many_agents_visits_only_that_agent(monkeypatch):
     world.run(offers[0])
     assert len(world.offers(after=60)) == 1
     assert set(visited) == {offers[0]["agent_id"]["value"]}
+
+
+def test_a_new_master_is_silent_about_a_task_until_its_agent_returns():
+    world = World()
+    (offer,) = world.offers()
+    world.call("ACCEPT", offer_ids=[offer["id"]], operations=[launch(task(offer, "t"))])
+    world.master.fail_over()
+    assert world.closed
+    world.events.clear()
+    world.stream_id = world.master.subscribe(subscription({"value": "f"}), world)
+    asked = [{"task_id": {"value": "t"}, "agent_id": offer["agent_id"]}, {"task_id": {"value": "other"}}]
+    world.call("RECONCILE", tasks=asked)
+    assert not world.updates(1) and not world.offers()
+    listed = world.master.operator({"type": "GET_AGENTS"})["get_agents"]
+    assert not listed["agents"] and [info["id"] for info in listed["recovered_agents"]] == [offer["agent_id"]]
+    world.master.heal("agent-0")
+    world.call("RECONCILE", tasks=asked)
+    assert states(world.updates()) == ["STARTING", "STARTING", "UNKNOWN"]
+
+
+def test_a_replaced_agent_loses_its_tasks_and_is_offered_under_a_new_id():
+    world = World()
+    (offer,) = world.offers()
+    world.call("ACCEPT", offer_ids=[offer["id"]], operations=[launch(task(offer, "t"))])
+    world.master.replace("agent-0", "newcomer")
+    assert states(world.updates())[-1] == "LOST" and not world.runner.running
+    (new,) = world.offers()
+    assert new["hostname"] == "newcomer" and new["agent_id"] != offer["agent_id"]

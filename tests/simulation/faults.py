@@ -7,6 +7,7 @@ from contextlib import suppress
 CHANCES = {
     "crash before a write": 0.02,
     "crash after a write": 0.02,
+    "write landed but reported failed": 0.01,
     "crash before a call": 0.006,
     "crash after a call": 0.006,
     "lost call": 0.015,

@@ -7,6 +7,7 @@ from contextvars import ContextVar, copy_context
 
 from offerd.core import Core
 from offerd.hosts.plugins import run_plugin
+from offerd.model.errors import StoreUnavailable
 from tests.support.world import MemoryStore, Network
 
 current = ContextVar("process", default=None)
@@ -39,6 +40,8 @@ class Disk(MemoryStore):
             super().land(encoded)
             self._run.witness.stored(encoded)
             self._process.may_crash("after a write")
+            if self._run.faults.strikes("write landed but reported failed"):
+                raise StoreUnavailable("the store did not answer")
 
 
 class EventStream:

@@ -1,0 +1,47 @@
+"""Agents that come back without a task, or under a new id, at awkward moments."""
+
+import asyncio
+
+from tests.hosts.helpers import DB, run, volume
+from tests.support.world import World, launch, virtual
+
+
+@virtual
+async def test_a_launch_that_never_reached_an_unreachable_agent_is_settled_soon_after_it_returns():
+    async with World(agents=1) as world:
+
+        def lose_with_its_agent(call):
+            if call["type"] == "ACCEPT":
+                world.master.partition("agent-0")
+                return "lose call"
+            return None
+
+        world.network.fate_of_call = lose_with_its_agent
+        task = await launch(world.hosts)
+        await asyncio.sleep(5)
+        assert (await task.refresh()).state == "TASK_UNREACHABLE"
+        world.master.heal("agent-0")
+        assert (await asyncio.wait_for(task.wait(), 90)).never_started
+
+
+@virtual
+async def test_a_reservation_is_undone_although_its_agent_has_just_taken_a_new_id():
+    async with World(agents=1) as world:
+        await world.hosts.reserve_resources("agent-0", {"cpus": 1, "mem": 128}, DB)
+        world.master.replace("agent-0")
+        await run(world.hosts, "sleep 3", reservation=DB)  # so no offer shows the reservation
+        await world.hosts.unreserve_resources("agent-0", reservation_labels=DB)
+        assert not any(kind.reservations for kind in world.master.cluster.machines[0].total.amounts)
+
+
+@virtual
+async def test_a_volume_has_one_record_after_its_agent_takes_a_new_id_unannounced():
+    async with World(agents=1) as world:
+        await world.hosts.reserve_resources("agent-0", {"disk": 100}, DB)
+        await world.hosts.create_volumes("agent-0", [volume("v")])
+        world.network.fate_of_event = lambda event: [] if event["type"] == "FAILURE" else [event]
+        world.master.replace("agent-0")
+        await asyncio.sleep(30)
+        assert [found.agent_id for found in (await world.hosts.list_volumes()).volumes] == [
+            *world.master.cluster.agents
+        ]
