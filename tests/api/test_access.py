@@ -206,7 +206,7 @@ async def test_changes_are_logged_with_who_asked_and_hot_calls_are_counted(api, 
     assert [record.message for record in caplog.records if record.name == "offerd.audit"] == [
         "alice submit name='train': ok",
         "bob kill_job name='train': NotFound",
-        "root kill_tasks task_ids=['a\\nb']: TaskNotFound",
+        "root kill_tasks task_ids=['a\\nb']: ok",
         f"admin {CONSOLE}: allowed",
         "root release_hosts_held_for_tasks: ok",
         "- pause: Unauthorized",

@@ -54,7 +54,9 @@ class Audit:
 def _subject(request: BaseModel | None) -> str:
     fields = {name: getattr(request, name) for name in request.model_fields_set} if request else {}
     shown = {name: fields[name] for name in (*_SUBJECTS, *_SWITCHES) if name in fields}
-    shown |= {name: [getattr(item, key) for item in fields[name]] for name, key in _LISTS.items() if name in fields}
+    for name, key in _LISTS.items():
+        if ids := [given for item in fields.get(name, ()) if (given := getattr(item, key))]:
+            shown[name] = ids
     return "".join(f" {name}={_briefly(value)}" for name, value in shown.items())
 
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
+from pydantic import ValidationError
 
 from offerd.api.policy import Caller
 from offerd.hosts.operation import Operation, Service
@@ -15,7 +16,7 @@ from offerd.jobs.attempts import TaskName
 from offerd.jobs.service import Jobs
 from offerd.jobs.spec import JobSpec
 from offerd.jobs.views import JobView
-from offerd.model.errors import Forbidden, NotFound, TaskNotFound
+from offerd.model.errors import Conflict, Forbidden, NotFound, TaskNotFound
 
 # A field that is added to jobs needs an administrator until it is listed here.
 JOB_FIELDS = {
@@ -39,7 +40,7 @@ class Submitter:
             case "submit" | "dry_run":
                 request = await self._submittable(request)
             case "rerun" | "scale":  # the token's rights may have shrunk, or an administrator changed the job
-                self._check(JobSpec.model_validate((await self._own_job(request.name)).spec))
+                self._check(_spec_of(await self._own_job(request.name)))
             case "get_job" | "kill_job" | "why" | "list_attempts" | "list_endpoints":
                 await self._own_job(request.name)
             case "get_task" | "read_log":
@@ -112,3 +113,10 @@ class Submitter:
     def _check_quota(self, path: str) -> None:
         if not self._has_quota(path):
             raise Forbidden(f"quota: {self._caller.name} may use {', '.join(self._caller.quotas)}, and not {path}")
+
+
+def _spec_of(job: JobView) -> JobSpec:
+    try:
+        return JobSpec.model_validate(job.spec)
+    except ValidationError:
+        raise Conflict(f"job {job.name}: this version of offerd cannot read its spec; submit it again") from None
