@@ -12,7 +12,7 @@ from offerd import Hosts
 from offerd.jobs.attempts import TaskName
 from offerd.jobs.service import Jobs
 from offerd.jobs.spec import JobSpec
-from offerd.mesos.events import decode_event
+from offerd.mesos.events import decode_events
 from offerd.mesos.recordio import ProtocolError, RecordReader
 from offerd.mesos.settings import parse_master
 from offerd.mesos.zk_address import parse_zk
@@ -143,7 +143,7 @@ def records(chunks):
 
 
 def test_the_samples_are_valid():
-    assert all(decode_event(json.dumps(event).encode()) for event in EVENTS)
+    assert all(list(decode_events(json.dumps(event).encode())) for event in EVENTS)
     assert Jobs.submit.operation.validate(JOB) and Hosts.explain.operation.validate({"filter": FILTER})
 
 
@@ -162,7 +162,7 @@ def test_any_stream_gives_the_same_records_or_error_however_it_is_cut(parts, cut
 @given(damaged(*EVENTS), st.none() | st.integers(0), st.binary(max_size=2))
 def test_a_damaged_event(event, place, noise):
     with suppress(ProtocolError):
-        decode_event(noise.join(pieces(json.dumps(event).encode(), [] if place is None else [place])))
+        list(decode_events(noise.join(pieces(json.dumps(event).encode(), [] if place is None else [place]))))
 
 
 @many
