@@ -16,7 +16,7 @@ from benchmarks.options import Options
 from benchmarks.report import check
 from offerd.collector import calm_collector
 from offerd.config import Config
-from offerd.mesos.events import Event, Rescinded, decode_event
+from offerd.mesos.events import Event, Rescinded, decode_events
 from offerd.mesos.operator import Operator
 from offerd.model.filters import Demand
 from offerd.model.messages import Id
@@ -50,7 +50,7 @@ class BarePool:
         return (time.process_time() - started) / len(self.nodes) * 1e6
 
     def offer(self, records: list[bytes]) -> float:
-        cost = self.apply([[decode_event(record)] for record in records])
+        cost = self.apply([list(decode_events(record)) for record in records])
         check("pooled offers", len(self.pool.offers.hosts), len(self.nodes))
         return cost
 

@@ -19,7 +19,7 @@ from offerd.core import Core
 from offerd.jobs.packing import Bin
 from offerd.jobs.placement import Round
 from offerd.jobs.spec import JobSpec
-from offerd.mesos.events import Event, decode_event
+from offerd.mesos.events import Event, decode_events
 
 BATCH, MANY_SHAPES = 200, 1000
 MIX = {1: 1.6, 4: 0.8, 6: 3.2 / 6}
@@ -70,7 +70,7 @@ class Trial:
         self._ids = itertools.count()
         self.seconds = self.placed = self.cpus = 0
         self._pool.connected(FRAMEWORK_ID["value"])
-        self._pool.apply(self._offers(self._nodes.values()))
+        self._take_in(self._offers(self._nodes.values()))
 
     async def place(self, tasks: list[Size]) -> None:
         table, actor = self._table, self._core.actor
@@ -87,12 +87,16 @@ class Trial:
         self.seconds += time.process_time() - started
         remainders = self._offers(map(self._use, round.packer.bins))
         started = time.process_time()
-        await actor.ask(self._pool.apply, remainders)
+        await actor.ask(self._take_in, remainders)
         self.seconds += time.process_time() - started
         for job in jobs:
             if job.ready:
                 table.kill(job)
         table.review(len(tasks))
+
+    def _take_in(self, events: list[Event]) -> None:
+        for event in events:
+            self._pool.apply(event)
 
     def _spend(self, bins: list[Bin]) -> None:
         for bin in bins:
@@ -113,14 +117,13 @@ class Trial:
             self.placed, self.cpus = self.placed + 1, self.cpus + wanted["cpus"]
         return node
 
-    def _offers(self, nodes: Iterable[Node]) -> Event:
+    def _offers(self, nodes: Iterable[Node]) -> list[Event]:
         offers = [node.offer(f"O{next(self._ids)}", node.total) for node in nodes if any(node.total.values())]
-        return decode_event(offers_event(offers))
+        return list(decode_events(offers_event(offers)))
 
 
 async def place_all(options: Options, shapes: int) -> tuple[float, float]:
     """Tasks placed a second, and the percentage of cpus in use at the end."""
-    calm_collector()
     config, nowhere = Config.model_validate({"offers": {"hold": "never", "idle_after": "never"}}), Nowhere()
     async with Core.open(config, nowhere, nowhere) as core:
         trial, tasks = Trial(core, options.hosts), make_tasks(options, shapes)
@@ -130,15 +133,29 @@ async def place_all(options: Options, shapes: int) -> tuple[float, float]:
         return trial.placed / trial.seconds, 100 * trial.cpus / (8 * options.hosts)
 
 
+async def place_warm(options: Options, shapes: int) -> tuple[float, float]:
+    """Other tasks go first, on a small cluster, as pydantic builds its checks on first use."""
+    calm_collector()
+    await place_all(replace(options, hosts=50, seed=-options.seed - 1000), shapes)
+    return await place_all(options, shapes)
+
+
 async def run(options: Options) -> list[Table]:
     rows: list[Any] = []
     for shapes, hosts in itertools.product((len(MIX), MANY_SHAPES), (options.hosts // 5, options.hosts)):
         seeds = [replace(options, hosts=hosts, seed=options.seed + repeat) for repeat in range(options.repeats)]
-        rates, packed = zip(*[await in_fresh_process(place_all, seeded, shapes) for seeded in seeds], strict=True)
+        rates, packed = zip(*[await in_fresh_process(place_warm, seeded, shapes) for seeded in seeds], strict=True)
         where, is_plain = f"{hosts:,} hosts, {shapes:,} shapes", shapes == len(MIX)
         fenzo = [FENZO_RATES[hosts]] if options.has_goals else []
         goal = {"limit": GOAL} if is_plain else {"times": 2}
         rows.append(Rate(f"Tasks a second: {where}", rates, fenzo, **goal if fenzo else {}))
         tightness = ([FENZO_PACKED], FENZO_PACKED) if fenzo and is_plain else ()
         rows.append(Rate(f"Cpus packed, in %: {where}", packed, *tightness))
-    return [Table("Placement", f"{METHOD} Each repeat takes the next seed.", against("Fenzo, quoted"), rows)]
+    return [
+        Table(
+            "Placement",
+            f"{METHOD} Each repeat takes the next seed, and runs warm, as Fenzo did.",
+            against("Fenzo, quoted"),
+            rows,
+        )
+    ]

@@ -7,6 +7,7 @@ from offerd.mesos.calls import CallFailure
 from offerd.model.errors import AmbiguousHost, HostNotFound, MasterUnavailable, StaleLease
 from offerd.model.messages import NANOSECONDS, Id, Nanoseconds, Unavailability
 from offerd.model.resources import Offer
+from offerd.pool.offers import UNPINNED_SECONDS
 from tests.support.pool import START, Bench, bundle, port_ranges, task, wanting
 
 
@@ -163,7 +164,7 @@ def test_a_hold_keeps_the_offers_and_repeating_it_does_not_extend_it(bench):
     bench.wait(100)
     bench.pool.holds.hold("a", "t")
     bench.wait(200)
-    assert bench.times("DECLINE") == [180] and bench.counts["holds_expired"] == 1
+    assert bench.times("DECLINE") == [180 + UNPINNED_SECONDS] and bench.counts["holds_expired"] == 1
 
 
 def test_a_task_has_one_hold(bench):

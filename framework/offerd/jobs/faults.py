@@ -2,8 +2,6 @@
 
 import logging
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 log = logging.getLogger(__name__)
 
@@ -13,11 +11,3 @@ def report(doing: str, error: Exception) -> str:
     kind = type(error).__name__
     log.error("%s failed with %s\n%s", doing, kind, "".join(traceback.format_tb(error.__traceback__)).rstrip())
     return f"offerd failed with {kind}; its log has the details"
-
-
-@contextmanager
-def logged(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        report(doing, error)

@@ -4,6 +4,7 @@ from collections import Counter
 
 from offerd.hosts.service import Hosts
 from offerd.jobs.job import Job
+from offerd.jobs.shapes import plain_filter
 from offerd.model.filters import Result
 from offerd.model.resources import Bundle
 from offerd.model.units import MILLI, Amounts
@@ -54,7 +55,7 @@ async def tally_if_empty(hosts: Hosts, job: Job) -> dict[str, int]:
     shape = job.shape.anywhere()
     if job.spec.volume and not (await hosts.list_volumes(name=f"{job.name}.0")).volumes:
         shape = shape.plus("disk", job.spec.volume.size)
-    return (await hosts.explain(shape.filter())).ever
+    return (await hosts.explain(plain_filter(shape, 0))).ever
 
 
 async def gpu_counts(hosts: Hosts, job: Job) -> dict[str, int]:

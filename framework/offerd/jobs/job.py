@@ -16,10 +16,13 @@ from offerd.jobs.attempts import SIZE_LABEL, SPREAD_LABEL, Attempt, TaskName
 from offerd.jobs.shapes import Shape
 from offerd.jobs.spec import JobSpec
 from offerd.model.errors import Conflict
-from offerd.model.tasks import ACTIVE, TaskRecord, TaskState
+from offerd.model.tasks import ACTIVE, TERMINAL, TaskRecord, TaskState
 from offerd.model.units import MILLI, Amounts, add_amounts
 
 JobState = Literal["pending", "running", "succeeded", "failed", "killed"]
+
+
+_STARTED = frozenset(TaskState) - TERMINAL - {TaskState.STAGING, TaskState.STARTING}
 
 
 class JobRecord(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -38,7 +41,7 @@ class JobRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     owner: str = DEFAULT_OWNER
 
 
-class Phase(enum.Enum):
+class Phase(enum.IntEnum):
     BACKOFF = enum.auto()
     READY = enum.auto()
     LAUNCHING = enum.auto()
@@ -86,7 +89,7 @@ class Job:
         self.name = spec.name
         self.units: list[Unit] = []
         self.ready: OrderedDict[int, Unit] = OrderedDict()
-        self.phases: Counter[Phase] = Counter()
+        self.phases = dict.fromkeys(Phase, 0)
         self.usage: Amounts = {}
         self.by_agent: Counter[str] = Counter()
         self.by_spread: Counter[str] = Counter()
@@ -150,9 +153,9 @@ class Job:
                 waiter.set_result(None)
 
     def unit(self, index: int) -> Unit:
-        while len(self.units) <= index:
-            self.units.append(Unit(self, len(self.units)))
-            self.phases[Phase.STOPPED] += 1
+        if (known := len(self.units)) <= index:
+            self.units += [Unit(self, number) for number in range(known, index + 1)]
+            self.phases[Phase.STOPPED] += index + 1 - known
         return self.units[index]
 
     def unit_for(self, name: TaskName) -> Unit:
@@ -182,28 +185,27 @@ class Job:
                 break
         else:
             unit.attempts.append(attempt := Attempt(name.attempt, int(task.labels.get(SIZE_LABEL, 1))))
-            unit.attempts.sort(key=lambda attempt: attempt.number)
-        if old := attempt.members.get(name.instance):
-            self._count(old, -1)
-            if old.killed_by and not task.killed_by and not task.done:  # an event from before we asked
-                task = replace(task, killed_by=old.killed_by)
+            if len(unit.attempts) > 1:
+                unit.attempts.sort(key=lambda attempt: attempt.number)
+        old = attempt.members.get(name.instance)
+        if old and old.killed_by and not task.killed_by and not task.done:  # an event from before we asked
+            task = replace(task, killed_by=old.killed_by)
         attempt.members[name.instance] = task
-        self._count(task, 1)
+        self.started += (task.state in _STARTED) - (old is not None and old.state in _STARTED)
+        was_active, is_active = old is not None and old.state in ACTIVE, task.state in ACTIVE
+        if was_active != is_active:
+            self._count(task, 1 if is_active else -1)
         if name.attempt >= unit.launched:
             unit.launched = name.attempt
             unit.launching = unit.launching and len(attempt.members) < attempt.size
         return unit
 
     def _count(self, task: TaskRecord, change: int) -> None:
-        if task.done:
-            return
-        if task.state not in (TaskState.STAGING, TaskState.STARTING):
-            self.started += change
-        if task.state in ACTIVE:
-            add_amounts(self.usage, task.amounts, change)
-            add_amounts(self.by_agent, {task.agent_id: change})
-            if (value := task.labels.get(SPREAD_LABEL)) is not None:
-                add_amounts(self.by_spread, {value: change})
+        """A task's resources, agent and labels never change."""
+        add_amounts(self.usage, task.amounts, change)
+        add_amounts(self.by_agent, {task.agent_id: change})
+        if (value := task.labels.get(SPREAD_LABEL)) is not None:
+            add_amounts(self.by_spread, {value: change})
 
 
 OPEN = (Phase.BACKOFF, Phase.READY, Phase.LAUNCHING, Phase.LAUNCHED)

@@ -6,15 +6,13 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
 from offerd.hosts.service import Hosts
 from offerd.jobs.job import Job, Unit
-from offerd.jobs.shapes import Hints, Shape
+from offerd.jobs.shapes import Hints, Shape, plain_filter
 from offerd.model.errors import OfferdError
-from offerd.model.filters import HostFilter
 from offerd.model.replies import HostOffer
 from offerd.model.requests import LeaseRef
 from offerd.model.resources import PORTS, REVOCABLE_CPUS, Bundle, attribute_text
@@ -162,7 +160,7 @@ class Packer:
         if key in self._unmatched:
             self.counts = self._unmatched[key]
             return []
-        filter = _plain_filter(shape, count) if not hints and not options else shape.filter(count, hints, **options)
+        filter = plain_filter(shape, count) if not hints and not options else shape.filter(count, hints, **options)
         reply = await self._hosts.acquire_host_offers(filter, 0)
         if len(reply.host_offers) < count and await self.release_spare():
             await self.release([Bin(offer, {}) for offer in reply.host_offers])
@@ -226,8 +224,3 @@ class Packer:
 def _rounded(count: int) -> int:
     """Down to a power of two. To the pool each count is new demand, and worth a REVIVE."""
     return 1 << max(count.bit_length() - 1, 0)
-
-
-@lru_cache(maxsize=4096)
-def _plain_filter(shape: Shape, count: int) -> HostFilter:
-    return shape.filter(count)

@@ -108,20 +108,22 @@ class Quotas:
     def charge(self, job: Job, waiting: int) -> None:
         """Bring the job's demand, of `waiting` units, and its allocation up to date."""
         spec, each = job.spec, job.unit_amounts
-        held = add_amounts(dict(job.usage), each, job.phases[Phase.LAUNCHING])
-        demand = add_amounts({}, each, waiting)
-        accounts = (
-            {"slack_demand": demand, "slack_allocation": held}
-            if spec.revocable
-            else {"demand": demand, "allocation": held}
-        )
-        classes = {
-            "non_preemptible": not spec.is_preemptible,
-            "controllers": spec.controller,
-            "services": spec.is_service,
-        }
-        accounts |= {name: held for name, applies in classes.items() if applies and not spec.revocable}
-        self._apply(job, _Charge(self.leaf(spec), accounts) if held or demand else None)
+        held, accounts = dict(job.usage), {}
+        if launching := job.phases[Phase.LAUNCHING]:
+            add_amounts(held, each, launching)
+        if waiting:
+            accounts["slack_demand" if spec.revocable else "demand"] = add_amounts({}, each, waiting)
+        if held and spec.revocable:
+            accounts["slack_allocation"] = held
+        elif held:
+            accounts["allocation"] = held
+            if not spec.is_preemptible:
+                accounts["non_preemptible"] = held
+            if spec.controller:
+                accounts["controllers"] = held
+            if spec.is_service:
+                accounts["services"] = held
+        self._apply(job, _Charge(self.leaf(spec), accounts) if accounts else None)
 
     def refresh(self) -> None:
         entitle(self.root, self.capacity)

@@ -150,6 +150,7 @@ class RoomMaker:
     async def _release(self, lane: Lane, agent_ids: list[str]) -> None:
         if agent_ids:
             await self.hosts.release_hosts_held_for_tasks([lane.holds.pop(agent_id).id for agent_id in agent_ids])
+            self.table.queue.grew = True  # the room is open to others, and no offer will come to say so
 
 
 def _candidate(unit: Unit, debtor: Hashable) -> Candidate | None:

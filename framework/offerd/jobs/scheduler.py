@@ -127,7 +127,7 @@ class Scheduler:
 
     async def _rest(self) -> None:
         table = self.table
-        if table.is_busy or (self._round_due and len(self._launches) < MAX_LAUNCHES):
+        if table.is_busy or ((self._round_due or table.queue.grew) and len(self._launches) < MAX_LAUNCHES):
             return await asyncio.sleep(0)
         self._idle.set()
         wake_at = min(table.timers.earliest, self._next_tick)
@@ -253,8 +253,8 @@ class Scheduler:
         for lane in list(self.table.queue.lanes.values()):
             is_stuck = lane.impossible or lane.blocked or lane.counts is not None
             if lane.jobs and is_stuck and (lane.checked_at is None or now >= lane.checked_at + RECHECK_SECONDS):
-                before, lane.checked_at = lane.impossible, now
-                lane.impossible = await obstacle(self.hosts, lane.head)
+                before, lane.impossible = lane.impossible, await obstacle(self.hosts, lane.head)
+                lane.checked_at = now  # only now, or a submission meanwhile would take the silence for an answer
                 if bool(before) != bool(lane.impossible):
                     lane.entitled, self._round_due = False, True
                     for job in list(lane.jobs):

@@ -23,6 +23,14 @@ class Shape:
     per_host: tuple[str, int] | None
     """A job's name, and the most of its tasks that one host may have."""
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """A shape is part of many keys."""
+        return hash((self.resources, self.ports, self.revocable, self.where, self.per_host))
+
     @cached_property
     def amounts(self) -> Amounts:
         """What a quota is charged."""
@@ -84,6 +92,11 @@ class Shape:
 
 
 _shared = lru_cache(maxsize=8192)(Shape)
+
+
+@lru_cache(maxsize=4096)
+def plain_filter(shape: Shape, count: int) -> HostFilter:
+    return shape.filter(count)
 
 
 def shape_of(spec: JobSpec, gpu_attribute: str) -> Shape:

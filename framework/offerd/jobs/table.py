@@ -6,12 +6,13 @@ import random
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from itertools import islice
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from offerd.hosts.operation import DEFAULT_OWNER
 from offerd.jobs.attempts import OWNER, SUPERSEDED, TaskName, is_serving
-from offerd.jobs.faults import logged
+from offerd.jobs.faults import report
 from offerd.jobs.job import Job, JobRecord, Phase, Unit
 from offerd.jobs.lifecycle import Lifecycle
 from offerd.jobs.queue import Queue
@@ -26,6 +27,7 @@ from offerd.model.tasks import OUT_OF_TOUCH, TEARDOWN, TaskRecord
 from offerd.store.journal import Journal
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 JOBS = "jobs"
 KEPT_SERVICE_ATTEMPTS = 10
@@ -275,8 +277,7 @@ class JobTable:
         units = list(islice(self._dirty, most))
         for unit in units:
             del self._dirty[unit]
-            with logged(f"reviewing job {unit.job.name}"):
-                self._review_unit(unit, now)
+            _guarded(self._review_unit, unit, unit.job, now)
         jobs = dict.fromkeys(unit.job for unit in units)
         if self._dirty:
             self._dirty_jobs |= jobs
@@ -285,8 +286,7 @@ class JobTable:
             return
         jobs, self._dirty_jobs = jobs | self._dirty_jobs, {}
         for job in jobs:
-            with logged(f"reviewing job {job.name}"):
-                self._review_job(job, now)
+            _guarded(self._review_job, job, job, now)
 
     def requeue(self, job: Job) -> None:
         """Bring the queue and the quotas up to date with the job. Work that no host could run is not demand."""
@@ -353,3 +353,10 @@ class JobTable:
         elif step.wake_at < math.inf:
             self.timers.set(job.name, step.wake_at)
         return None
+
+
+def _guarded(review: Callable[[T, float], None], subject: T, job: Job, now: float) -> None:
+    try:
+        review(subject, now)
+    except Exception as error:
+        report(f"reviewing job {job.name}", error)

@@ -1,6 +1,8 @@
 """The events of the scheduler API, decoded into plain values."""
 
 import sys
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Annotated
 
 import msgspec
@@ -9,6 +11,8 @@ from offerd.mesos.recordio import ProtocolError
 from offerd.mesos.wire import NONE, decode_attributes, decode_bundle
 from offerd.model.messages import Allocation, Id, Message, OperationStatus, TaskStatus, Unavailability
 from offerd.model.resources import Offer
+
+OFFERS_AT_ONCE = 200
 
 
 class Address(Message, frozen=True):
@@ -124,27 +128,32 @@ _BODIES = {name.upper(): name for name in _Envelope.__struct_fields__ if name !=
 _decode = msgspec.json.Decoder(_Envelope).decode
 
 
-def decode_event(record: bytes) -> Event | None:
-    """None for a heartbeat, or for a type that a later Mesos has added."""
+def decode_events(record: bytes) -> Iterator[Event]:
+    """Nothing for a heartbeat, or for a type that a later Mesos has added. Many offers come in parts."""
+    given = 0
     try:
         try:
-            return _event(_decode(record))
-        except (
-            msgspec.DecodeError,
-            UnicodeDecodeError,
-        ):  # Mesos copies messages and attributes into JSON byte for byte
-            return _event(_decode(record.decode(errors="replace").encode()))
+            for event in _events(_decode(record)):
+                yield event
+                given += 1
+        except (msgspec.DecodeError, UnicodeDecodeError):  # Mesos copies messages and attributes byte for byte
+            yield from islice(_events(_decode(record.decode(errors="replace").encode())), given, None)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ProtocolError(f"an event is malformed: {error}") from None
 
 
-def _event(envelope: _Envelope) -> Event | None:
+def _events(envelope: _Envelope) -> Iterable[Event]:
     if (name := _BODIES.get(envelope.type)) is None:
-        return None
+        return ()
     body: Event | _Offers | None = getattr(envelope, name)
     if body is None:
         raise ProtocolError(f"an event of type {envelope.type} has no `{name}`")
-    return Offered([_offer(offer) for offer in body.offers]) if isinstance(body, _Offers) else body
+    return _in_parts(body.offers) if isinstance(body, _Offers) else (body,)
+
+
+def _in_parts(offers: tuple[_Offer, ...]) -> Iterator[Offered]:
+    for start in range(0, len(offers), OFFERS_AT_ONCE):
+        yield Offered(list(map(_offer, offers[start : start + OFFERS_AT_ONCE])))
 
 
 def _offer(wire: _Offer) -> Offer:

@@ -6,11 +6,12 @@ import random
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
 from yarl import URL
 
 from offerd.mesos import calls
-from offerd.mesos.events import Error, Event, Subscribed, decode_event
+from offerd.mesos.events import OFFERS_AT_ONCE, Error, Event, Offered, Subscribed, decode_events
 from offerd.mesos.link import Link
 from offerd.mesos.recordio import ProtocolError, RecordReader
 from offerd.mesos.settings import MesosSettings
@@ -116,18 +117,19 @@ class Session:
         try:
             async with asyncio.timeout(patience) as silence:
                 while chunk := await stream.read():
-                    for record in reader.feed(chunk):
-                        event = decode_event(record)
+                    for event in chain.from_iterable(map(decode_events, reader.feed(chunk))):
                         if isinstance(event, Error):
                             raise _Refused(event.message)
                         if isinstance(event, Subscribed) and link is None:
                             patience = event.heartbeat_interval_seconds * self._settings.missed_heartbeats
                             link = await self._connect(stream, event)
                             link.closed.add_done_callback(lambda _: self._wind_down(silence))
-                        elif event is not None:
+                        else:
                             if link is None:
                                 raise ProtocolError("an event came before SUBSCRIBED")
                             self._deliver(event)
+                            if isinstance(event, Offered) and len(event.offers) == OFFERS_AT_ONCE:
+                                await asyncio.sleep(0)  # more parts may follow
                     await asyncio.sleep(0)  # a read of buffered data does not yield
                     if not (link and link.closed.done()):
                         silence.reschedule(loop.time() + patience)

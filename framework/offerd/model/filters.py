@@ -86,9 +86,9 @@ class Demand(NamedTuple):
 
 def as_text(value: object) -> object:
     """A number or truth value where text is wanted means its usual spelling."""
-    if isinstance(value, bool):
+    if isinstance(value, (int, float)):
         return str(value).lower()
-    return str(value) if isinstance(value, int | float) else value
+    return value
 
 
 Textual = Annotated[str, BeforeValidator(as_text)]

@@ -1,6 +1,6 @@
 """How a caller describes a task to launch."""
 
-import unicodedata
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -15,12 +15,13 @@ from offerd.model.units import Amounts, Duration
 from offerd.model.validation import CamelModel, Count, IdText, Model, Name, WrappedId
 
 Port = Annotated[int, Field(ge=0, le=65535)]
+_NOT_IN_AN_ID = re.compile(r"[/\\\x00-\x1f\x7f-\x9f]")
 
 
 def _valid_mesos_id(text: str) -> str:
     if text in (".", "..") or len(text.encode()) > 255:
         raise ValueError("an id has 1 to 255 bytes, and is not '.' or '..'")
-    if any(char in "/\\" or unicodedata.category(char) == "Cc" for char in set(text)):
+    if _NOT_IN_AN_ID.search(text):
         raise ValueError("an id has no slashes or control characters")
     return text
 

@@ -23,7 +23,6 @@ T = TypeVar("T")
 
 MAILBOX_LIMIT = 100_000
 TURN_SECONDS = 0.01
-OFFERS_A_LETTER = 200
 GATHER_SECONDS, GATHER_AT_MOST = 0.02, 32
 # These rest on a write, and must not go out without it. Mesos resends an update that is not acknowledged.
 NEED_THE_STORE = frozenset({"ACCEPT", "ACKNOWLEDGE", "ACKNOWLEDGE_OPERATION_STATUS"})
@@ -124,10 +123,6 @@ class PoolActor:
                 self.pool.context.counts["task_updates_dropped"] += 1
             else:
                 self._gather(event)
-            return
-        if isinstance(event, events.Offered):
-            for start in range(0, len(event.offers), OFFERS_A_LETTER):
-                self.post(self.pool.apply, events.Offered(event.offers[start : start + OFFERS_A_LETTER]))
         elif isinstance(event, Connected | Disconnected):
             self.post(self._switch, event)
         else:

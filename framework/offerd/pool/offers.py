@@ -14,6 +14,8 @@ from offerd.pool.policy import OfferPolicy
 from offerd.pool.story import Note
 
 MAX_DECLINED_AT_ONCE = 1000
+UNPINNED_SECONDS = 2
+"""For others to claim the offers that a pin had kept from them."""
 
 
 class OfferBook:
@@ -106,7 +108,7 @@ class OfferBook:
         return list(dict.fromkeys(self.hosts.values()))
 
     def resume_expiry(self, host: Host) -> None:
-        """A lease or pin has ended. The offers keep their first deadline, so that neither prolongs a hold."""
+        """A lease or pin has ended. The offers keep their deadline, so that no run of leases prolongs a hold."""
         if host.offers and (oldest := next(iter(host.offers))) not in self._expiry:
             self._expiry.set(oldest, host.decline_at)
 
@@ -118,6 +120,7 @@ class OfferBook:
             self._policy.ask_again()
         elif not agent.pins:
             for host in agent.hosts:
+                host.decline_at = max(host.decline_at, self._context.now + UNPINNED_SECONDS)
                 self.resume_expiry(host)
 
     def note(self, host: Host, words: str, detail: str | float = "") -> None:

@@ -1,7 +1,7 @@
 """Task records: what status updates do to them, and when they are forgotten."""
 
 import logging
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -36,7 +36,7 @@ class TaskTable:
         self.records: dict[str, TaskRecord] = {}
         """In order of `serial`."""
         self.live: dict[str, TaskRecord] = {}
-        self.by_state: Counter[TaskState] = Counter()
+        self.by_state = dict.fromkeys(TaskState, 0)
         self._by_key: dict[tuple[str, str], str] = {}
         self._serial = 0
         self._finished: OrderedDict[str, float] = OrderedDict()
