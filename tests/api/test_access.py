@@ -259,3 +259,14 @@ def test_the_administrators_token_can_come_from_a_file(tmp_path):
     assert load_config(None, {"api": {"token_file": file}}).api.token.get_secret_value() == token_of("root")
     with pytest.raises(errors.ConfigError, match="differ"):
         load_config(None, {"api": {"token_file": file, "token": "another"}})
+
+
+async def test_a_malformed_request_leaves_no_token_in_the_log(api, caplog):
+    caplog.set_level(logging.DEBUG)
+    reader, writer = await asyncio.open_connection("127.0.0.1", api.url.rpartition(":")[2])
+    writer.write(b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n")
+    await reader.readuntil(b"true}")
+    writer.write(f"GET /v1/status HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {api.token}\0\r\n\r\n".encode())
+    assert b" 400 " in await reader.read()
+    writer.close()
+    assert api.token not in caplog.text

@@ -1,11 +1,13 @@
 """The API's socket. It stays open while the app behind it is swapped."""
 
+import logging
 import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from offerd.api.settings import ApiSettings
@@ -13,6 +15,10 @@ from offerd.model.errors import ConfigError
 from offerd.model.validation import split_address
 
 BACKLOG = 1024
+
+log = logging.getLogger(__name__)
+# aiohttp would log a request that is not HTTP with the line at fault, which may hold a token. Its sender gets a 400.
+log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
 
 @contextmanager
@@ -35,7 +41,7 @@ def bound(settings: ApiSettings) -> Iterator[tuple[socket.socket, str]]:
 async def listening(app: web.Application, listener: socket.socket, settings: ApiSettings) -> AsyncIterator[None]:
     # A compressed body would be larger than the length that it was admitted with.
     runner = web.AppRunner(
-        app, access_log=None, handler_cancellation=True, shutdown_timeout=0.25, auto_decompress=False
+        app, logger=log, access_log=None, handler_cancellation=True, shutdown_timeout=0.25, auto_decompress=False
     )
     await runner.setup()
     try:
