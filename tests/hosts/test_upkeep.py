@@ -165,3 +165,25 @@ async def test_the_least_loaded_host_comes_first_until_the_scores_are_old():
         assert await ranked() == ["1", "2", "0"]
         await asyncio.sleep(110)
         assert await ranked() == ["0", "1", "2"]
+
+
+@virtual
+async def test_a_hosts_live_tasks_are_listed_by_either_name_in_order_of_launch():
+    async with World() as world:
+        hosts = world.hosts
+        first, ended, last = await run(hosts), await run(hosts, "true"), await run(hosts)
+        await run(hosts, on="agent-1")
+        for name in ("agent-0", (await ended.wait()).agent_id):
+            page = await hosts.list_tasks(hostname=name, done=False)
+            assert [task.id for task in page.tasks] == [first.id, last.id]
+
+
+@virtual
+async def test_a_teardown_in_parts_ends_every_task_before_it_answers(monkeypatch):
+    monkeypatch.setattr("offerd.pool.pool.TASKS_ENDED_A_TURN", 1)
+    async with World() as world:
+        for _ in range(3):
+            await run(world.hosts)
+        await world.hosts.teardown((await world.hosts.status()).framework_id)
+        status = await world.hosts.status()
+        assert (status.framework_id, status.tasks) == (None, {"TASK_KILLED": 3})

@@ -151,3 +151,12 @@ async def test_the_queue_redelivers_outlasts_a_restart_and_drops_what_has_ended(
         await world.hosts.kill_tasks(ids[:1])
         assert (await world.jobs.dequeue_preemption(200_000)).preemption is None
         assert not world.store.records["preemptions"]
+
+
+@virtual
+async def test_an_idle_quota_is_shown_as_entitled_to_its_reservation():
+    async with JobWorld(agents=3) as world:
+        await sleep(1)
+        for path in ("/a", "/b"):
+            await world.jobs.set_quota(path, reservation={"cpus": 6})
+        assert (await world.jobs.get_quota("/a")).entitlement["cpus"] == 6

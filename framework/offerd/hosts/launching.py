@@ -135,6 +135,8 @@ class Launching(HostService):
         table = self._pool.tasks
         if owner is not None and key is not None:
             records = list(filter(None, [await self._actor.ask(table.by_key, owner, key)]))
+        elif hostname is not None and done is False:
+            records = await self._actor.ask(self._pool.cluster.live_tasks, hostname)
         else:
             records = await self._actor.ask(lambda: list(table.records.values()))
         later = islice(records, bisect_right(records, after, key=lambda record: record.serial), None)

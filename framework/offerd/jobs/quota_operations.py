@@ -14,7 +14,7 @@ from offerd.jobs.views import (
 )
 from offerd.model.errors import Conflict, NotFound
 from offerd.model.replies import Empty
-from offerd.model.units import to_quantities
+from offerd.model.units import Amounts, to_quantities
 from offerd.model.validation import Count
 
 
@@ -68,13 +68,23 @@ class QuotaOperations(SchedulerService):
             if job.spec.quota == path and not job.record.outcome:
                 raise Conflict(f"quota {path} has the unfinished job {job.name}")
 
+    def _shown_entitlement(self, quota: Quota) -> Amounts:
+        """An idle quota lends its reservation out, but is still entitled to it the moment that it asks."""
+        if quota.usage.demand:
+            return quota.entitlement
+        capacity = self._table.quotas.capacity
+        return {
+            kind: max(amount, min(quota.reservation.get(kind, 0), capacity.get(kind, 0)))
+            for kind, amount in quota.entitlement.items()
+        }
+
     def _quota_view(self, quota: Quota) -> QuotaView:
         table, spec, usage, path = self._table, quota.spec, quota.usage, quota.path
         return QuotaView(
             *(path, spec.reservation, to_quantities(quota.limit), spec.share, spec.static),
             *(spec.slack_percent, spec.controller_percent),
             source="config" if path in table.settings.quotas else "api" if path in table.quotas.specs else "implicit",
-            entitlement=to_quantities(quota.entitlement),
+            entitlement=to_quantities(self._shown_entitlement(quota)),
             allocation=to_quantities(usage.allocation),
             demand=to_quantities(usage.demand),
             slack_entitlement=to_quantities(quota.slack),

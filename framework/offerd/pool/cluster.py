@@ -255,6 +255,13 @@ class Cluster:
 
     # Tasks
 
+    def live_tasks(self, name: str) -> list[TaskRecord]:
+        """Of an agent, or of every agent with this hostname, in order of launch."""
+        tasks = machine.tasks if (machine := self.machines.get(name)) else []
+        if (agent := self.agents.get(name)) and agent.hostname != name:
+            tasks += agent.tasks.values()
+        return sorted(tasks, key=lambda task: task.serial)
+
     def measure_tasks(self) -> None:
         """Once for all the tasks that have come and gone on an agent."""
         while self._unmeasured:
