@@ -4,7 +4,7 @@ import time
 import pytest
 
 from offerd.model.errors import ConfigError
-from offerd.store.folder import StateFolder
+from offerd.store.folder import StateFolder, find_daemon
 
 
 @pytest.fixture
@@ -28,6 +28,21 @@ def test_a_client_that_looks_for_the_daemon_does_not_stop_it_starting(folder, mo
         monkeypatch.setattr(time, "sleep", lambda _: looking.close())
         with folder.claimed("serve"):
             assert looking.closed
+
+
+def test_several_urls_and_a_token_file(tmp_path, monkeypatch):
+    monkeypatch.delenv("OFFERD_TOKEN", raising=False)
+    monkeypatch.setenv("OFFERD_API__TOKEN_FILE", str(tmp_path / "given"))
+    with pytest.raises(ConfigError, match="OFFERD_API__TOKEN_FILE"):
+        find_daemon("a:1", state=tmp_path)
+    (tmp_path / "given").write_bytes(b"\xef\xbb\xbfsecret\r\n")
+    assert find_daemon(" a:1, https://b/ ,", state=tmp_path) == ("http://a:1,https://b", "secret")
+
+
+def test_a_folder_whose_state_is_in_zookeeper_is_not_used_by_itself(folder):
+    folder.note_store("zk://host/offerd")
+    with pytest.raises(ConfigError, match=r"zk://host/offerd; give --store"):
+        folder.require_own_store()
 
 
 def test_dev_refuses_the_state_of_serve(folder):

@@ -114,10 +114,18 @@ class StateFolder:
             raise ConfigError(f"cannot write {self.path / name}: {error.strerror}") from None
 
 
+def _token_from_file() -> str:
+    file = os.environ.get("OFFERD_API__TOKEN_FILE", "").strip()
+    try:
+        return Path(file).expanduser().read_text(encoding="utf-8-sig", errors="replace").strip() if file else ""
+    except OSError as error:
+        raise ConfigError(f"OFFERD_API__TOKEN_FILE: cannot read {file}: {error.strerror}") from None
+
+
 def find_daemon(url: str | None = None, token: str | None = None, state: Path | None = None) -> tuple[str, str]:
     """URLs with commas, and a token: as given, else from OFFERD_URL and OFFERD_TOKEN, else from a state folder."""
     url = url or (None if state else os.environ.get("OFFERD_URL", "").strip())
-    token = token or os.environ.get("OFFERD_TOKEN", "").strip()
+    token = token or os.environ.get("OFFERD_TOKEN", "").strip() or _token_from_file()
     chosen = state or os.environ.get("OFFERD_STORE__STATE")
     folders = [Path(chosen)] if chosen else [default_folder("serve"), default_folder("dev")]
     local = dict(filter(None, (StateFolder(folder).daemon() for folder in folders)))
