@@ -13,7 +13,7 @@ from pathlib import Path
 
 import offerd
 from offerd.jobs.service import Jobs
-from tests.ha.support import Member, store_url, until
+from tests.ha.support import Member, await_quorum, store_url, until
 from tests.support.mesos import Agent, Master, ZooKeeper
 
 ROLES = ["daemon", "master", "agent", "daemon", "zookeeper"]
@@ -36,6 +36,7 @@ class Campaign:
                 "daemon": lambda _: Member(folder, zookeeper.url, store, session_timeout=SESSION_SECONDS),
             }.items()
         } | {"zookeeper": [zookeeper]}
+        await_quorum(self.nodes["master"])
         self.daemons = self.nodes["daemon"]
         self.leader = until(lambda: next(filter(Member.ready, self.daemons), None))
         self.framework = self.leader.status()["framework_id"]

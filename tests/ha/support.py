@@ -47,6 +47,11 @@ def until(condition, timeout=60):
     return value
 
 
+def await_quorum(masters):
+    """A master whose replica has not joined by the time that another is lost never recovers."""
+    until(lambda: all("joined the Paxos group" in master.log.read_text(errors="replace") for master in masters))
+
+
 class Member(Daemon):
     def __init__(self, folder, master, store, *flags, session_timeout=4, env=None):
         env = {"OFFERD_STORE__SESSION_TIMEOUT": str(session_timeout)} | (env or {})

@@ -11,7 +11,7 @@ import offerd
 from offerd.config import load_config
 from offerd.jobs.service import Jobs
 from offerd.model.errors import NotLeader
-from tests.ha.support import PASSWORD, Member, kazoo, store_url, until
+from tests.ha.support import PASSWORD, Member, await_quorum, kazoo, store_url, until
 from tests.support.daemon import Daemon
 from tests.support.daemon import offerd as command
 from tests.support.mesos import Agent, Master, RealMesos, ZooKeeper
@@ -179,6 +179,7 @@ async def test_a_frozen_master_and_a_lost_zookeeper(start_node, tmp_path, monkey
     masters = [start_node(Master(tmp_path, zookeeper=zookeeper, quorum=2)) for _ in range(3)]
     start_node(Agent(tmp_path, zookeeper))
     daemon = start_node(Member(tmp_path, zookeeper.url, store_url(zookeeper)))
+    await_quorum(masters)
     until(daemon.ready)
     (first,) = [master for master in masters if master.url == daemon.status()["master"]]
     first.pause()
