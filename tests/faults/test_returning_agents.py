@@ -2,6 +2,9 @@
 
 import asyncio
 
+import pytest
+
+from offerd.model.errors import OfferdError
 from tests.hosts.helpers import DB, run, volume
 from tests.support.world import World, launch, virtual
 
@@ -45,3 +48,19 @@ async def test_a_volume_has_one_record_after_its_agent_takes_a_new_id_unannounce
         assert [found.agent_id for found in (await world.hosts.list_volumes()).volumes] == [
             *world.master.cluster.agents
         ]
+
+
+@virtual
+async def test_an_unreserve_that_waits_while_its_agent_takes_a_new_id_does_not_claim_success():
+    async with World(agents=1) as world:
+        await world.hosts.reserve_resources("agent-0", {"cpus": 1, "mem": 128}, DB)
+        await run(world.hosts, reservation=DB)
+        waiting = asyncio.create_task(world.hosts.unreserve_resources("agent-0", reservation_labels=DB))
+        await asyncio.sleep(1)
+        world.master.replace("agent-0")
+        await asyncio.sleep(12)
+        await world.hosts.disable_agent("agent-0")  # any change to the host has the request looked at again
+        with pytest.raises(OfferdError):
+            await waiting
+        await world.hosts.unreserve_resources("agent-0", reservation_labels=DB)
+        assert not any(kind.reservations for kind in world.master.cluster.machines[0].total.amounts)

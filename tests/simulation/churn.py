@@ -11,6 +11,7 @@ from itertools import count
 from typing import NamedTuple
 from unittest.mock import patch
 
+from offerd.model.deadlines import Deadlines
 from offerd.model.errors import OfferdError
 from offerd.pool import context, index, policy
 from offerd.pool.feeds import Feed
@@ -137,20 +138,20 @@ async def churn(minutes, pace=1, agents=6):
             comings = [visitors.create_task(keep_coming(user, period)) for user, period in PERIODS.items()]
             for number in range(1, SAMPLES + 1):
                 await asyncio.sleep(60 * minutes / SAMPLES)
-                samples.append(_sample(world, number * minutes / SAMPLES, at_start))
+                samples.append(_sample(world, visitors, number * minutes / SAMPLES, at_start))
             for coming in comings:
                 coming.cancel()
     return samples
 
 
-def _sample(world, minute, blocks_at_start):
+def _sample(world, visitors, minute, blocks_at_start):
     tasks_run = len(world.runner.starts)
     world.runner.starts.clear()
     world.network.calls.clear()
     blocks = _allocated_blocks() - blocks_at_start
-    sizes = _census(world.core, [world, world.master, world.runner, world.store])
+    sizes = _census(world.core, [world, visitors, world.master, world.runner, world.store])
     stored = [len(key) + len(text) for records in world.store.records.values() for key, text in records.items()]
-    by_type = Counter(name for name, _ in sizes)
+    by_type = Counter(kind for kind, _ in sizes)
     size = sum(size for _, size in sizes)
     return Sample(minute, tasks_run, len(sizes), size, blocks, len(stored), sum(stored), by_type)
 
@@ -160,6 +161,8 @@ def _allocated_blocks():
     for one in gc.get_objects():
         if type(one) is functools._lru_cache_wrapper and one.cache_info().maxsize:
             one.cache_clear()
+        elif type(one) is Deadlines:  # it sheds cancelled entries a thousand at a time, which would be noise here
+            one._heap[:] = sorted(entry for entry in one._heap if one.get(entry[1]) == entry[0])
     gc.collect()
     return sys.getallocatedblocks()
 
@@ -176,17 +179,17 @@ def _census(root, outside):
             pending += gc.get_referents(one)
             if isinstance(one, dict):  # the collector leaves out keys that are all strings
                 pending += one
-    return [(type(one).__name__, sys.getsizeof(one)) for one in found]
+    return [(type(one), sys.getsizeof(one)) for one in found]
 
 
 def growth(samples):
-    """For each figure, the mean of the last third of the run over that of the middle third."""
+    """Each figure's lowest in the last third of the run over that in the middle third. A leak lifts the floor."""
     middle, last = samples[WARM_UP:-WARM_UP], samples[-WARM_UP:]
-    return {name: _total(last, name) / _total(middle, name) for name in FIGURES}
+    return {name: _lowest(last, name) / _lowest(middle, name) for name in FIGURES}
 
 
-def _total(samples, name):
-    return sum(getattr(sample, name) for sample in samples)
+def _lowest(samples, name):
+    return min(getattr(sample, name) for sample in samples)
 
 
 def is_flat(samples):
@@ -197,7 +200,7 @@ def report(samples):
     columns = ("minute", "tasks_run", *FIGURES)
     rows = [columns, *([f"{getattr(sample, name):,.0f}" for name in columns] for sample in samples)]
     ratios = ", ".join(f"{name} {ratio - 1:+.1%}" for name, ratio in growth(samples).items())
-    grown = (samples[-1].by_type - samples[WARM_UP].by_type).most_common(5)
+    grown = {kind.__name__: more for kind, more in (samples[-1].by_type - samples[WARM_UP].by_type).most_common(5)}
     table = ["".join(f"{cell:>14}" for cell in row) for row in rows]
     return "\n".join([*table, f"The last third against the middle one: {ratios}", f"Types that grew most: {grown}"])
 

@@ -139,10 +139,10 @@ class Plugin:
 
     async def _run(self, hosts, key, seconds, **wanted):
         async def once():
-            if not (found := await hosts.tasks(key=key)) or found[0].record.never_started:
+            if not (found := await hosts.tasks(key=key)) or _is_due_again(found[0].record):
                 async with hosts.acquire(cpus=0.5, mem=32, **wanted) as lease:
                     found = [await lease.launch(f"work {seconds} 0 {key}", key=key)]
-            if (await found[0].wait()).never_started:
+            if _is_due_again(await found[0].wait()):
                 raise Conflict("it never started")
 
         await _insist(once)
@@ -161,6 +161,10 @@ class Plugin:
             await hosts.cancel_host_reservation("t")
         completed += (await hosts.get_completed_reservations(0)).completed_reservations
         await hosts.release_host_offers([one.host_offer for one in completed if one.host_offer])
+
+
+def _is_due_again(record):
+    return record.never_started and record.killed_by is None
 
 
 async def _insist(step, *args):
