@@ -92,7 +92,9 @@ class ApiSettings(Model):
         None, description="The API's token, also read from OFFERD_TOKEN; by default one is made in the state folder"
     )
     token_file: File | None = Field(None, description="A file that holds `token`")
-    tokens: dict[TokenName, TokenSettings] = Field(default_factory=dict, description="Further tokens, by name")
+    tokens: dict[TokenName, TokenSettings] = Field(
+        default_factory=dict, description="Further tokens, by name; see docs/security.md"
+    )
     cert_file: File | None = Field(None, description="The API's TLS certificate, then its chain, in PEM")
     key_file: File | None = Field(None, description="The certificate's private key, in PEM, with no passphrase")
     allow_plain_http: bool = Field(False, description="Listen beyond loopback without TLS")

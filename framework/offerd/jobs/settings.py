@@ -101,4 +101,7 @@ class PreemptionSettings(Model):
 class SchedulerSettings(Model):
     jobs: JobSettings = Field(default_factory=JobSettings)
     preemption: PreemptionSettings = Field(default_factory=PreemptionSettings)
-    quotas: dict[QuotaPath, QuotaSpec] = Field(default_factory=dict)
+    quotas: dict[QuotaPath, QuotaSpec] = Field(
+        default_factory=dict,
+        description="With none, every job just runs. Each is named by its path; docs/quotas.md has the fields",
+    )

@@ -63,7 +63,7 @@ JobName = Annotated[Textual, AfterValidator(_job_name), WithJsonSchema({"type": 
 Values = Annotated[tuple[Textual, ...], Field(max_length=MAX_VALUES), BeforeValidator(_listed)]
 Variables = Annotated[
     dict[VariableName, Annotated[ProcessText, BeforeValidator(lambda value: "" if value is None else value)]],
-    Field(default_factory=dict, repr=False),
+    Field(default_factory=dict, repr=False, description="Variables. Replies leave out the values; the store has them"),
 ]
 
 
@@ -96,10 +96,10 @@ class HealthCheck(Section):
     command: Annotated[ProcessText, Field(min_length=1)] | None = Field(None, description="Healthy if it exits with 0")
     http: Annotated[str, Field(pattern="^/")] | None = Field(None, description="A path to GET; with neither, TCP")
     port: Annotated[Port | Name, Field(union_mode="left_to_right")] | None = Field(
-        None, description="By default the job's first"
+        None, description="A port's name, or a number; by default the job's first"
     )
-    interval: Duration = Field(5, gt=0)
-    timeout: Duration = Field(5, gt=0)
+    interval: Duration = Field(5, gt=0, description="The time between checks")
+    timeout: Duration = Field(5, gt=0, description="A check that takes longer has failed")
     grace: Duration = Field(60, description="Failures are ignored for this long, until the first success")
     failures: int = Field(3, ge=1, le=1000, description="This many in a row, and the task is killed")
 
@@ -108,7 +108,7 @@ class JobVolume(Section):
     path: Annotated[str, Field(pattern=r"^[^\x00]+$")] = Field(
         description="Where the task sees it, relative to its sandbox"
     )
-    size: Size = Field(gt=0)
+    size: Size = Field(gt=0, description="Such as `10GiB`; a bare number is in MiB")
 
     @model_validator(mode="after")
     def _stays_inside(self) -> Self:
@@ -123,17 +123,20 @@ class Update(Section):
 
 
 class JobSpec(Section):
-    name: JobName
-    kind: Annotated[Literal["batch", "service"], BeforeValidator(lambda kind: str(kind).lower())] = "batch"
+    name: JobName = Field(description="Up to 128 ASCII letters, digits and `_.-`")
+    kind: Annotated[Literal["batch", "service"], BeforeValidator(lambda kind: str(kind).lower())] = Field(
+        "batch", description="A `batch` job runs to its end; a `service` is kept running"
+    )
     command: Annotated[ProcessText | tuple[ProcessText, ...] | None, BeforeValidator(_command)] = Field(
-        None, description="A shell command, or a list of arguments to run without a shell"
+        None, description="A shell command, or a list of arguments to run without a shell; required without `image`"
     )
     image: Name | None = Field(None, description="A Docker image, run by the Mesos containerizer")
-    instances: int = Field(1, ge=0, le=MAX_INSTANCES)
+    instances: int = Field(1, ge=0, le=MAX_INSTANCES, description="How many copies to run")
     gang: bool = Field(False, description="The instances are launched together, and restarted together")
     total_gpus: int = Field(0, ge=0, le=MAX_GPUS, description="A gang of as many whole hosts as have this many GPUs")
     resources: Annotated[Quantities, BeforeValidator(_resources)] = Field(
-        default_factory=DEFAULT_RESOURCES.copy, description="For each instance; a bare `mem` or `disk` is in MiB"
+        default_factory=DEFAULT_RESOURCES.copy,
+        description="Any scalars, for each instance; a bare `mem` or `disk` is in MiB",
     )
     revocable: bool = Field(False, description="Use revocable cpus, which the agent may take back")
     gpu_model: Values = Field((), description="The GPU models that will do")
@@ -142,29 +145,30 @@ class JobSpec(Section):
     )
     env: Variables
     secrets: dict[VariableName, Annotated[str, Field(pattern=r"^\w[\w.-]*$")]] = Field(
-        default_factory=dict, description="Variable to the name of a file in the daemon's secrets folder"
+        default_factory=dict,
+        description="Variable to the name of a file in `jobs.secrets`; read at each launch, never stored",
     )
     uris: Values = Field((), description="Fetched into the sandbox first")
-    labels: dict[Name, Textual] = Field(default_factory=dict)
-    user: Name | None = Field(None, description="It must be in `tasks.allowed_users`")
+    labels: dict[Name, Textual] = Field(default_factory=dict, description="Mesos labels for its tasks")
+    user: Name | None = Field(None, description="Whom it runs as, from `tasks.allowed_users`; by default `mesos.user`")
     where: dict[Name, Annotated[Condition, BeforeValidator(_condition)]] = Field(
         default_factory=dict, description="Attribute to a value, a list of values, or `{not: …}`"
     )
-    max_per_host: int | None = Field(None, ge=1, le=MAX_INSTANCES)
-    spread: Name | None = Field(None, description="An attribute, or `hostname`, to spread the instances over")
-    quota: QuotaPath | None = None
-    priority: int = Field(0, ge=-(2**31), lt=2**31, description="Higher goes first")
+    max_per_host: int | None = Field(None, ge=1, le=MAX_INSTANCES, description="The most instances on one host")
+    spread: Name | None = Field(None, description="An attribute, or `hostname`, to even out among the hosts on offer")
+    quota: QuotaPath | None = Field(None, description="The path of the quota that it is charged to")
+    priority: int = Field(0, ge=-(2**31), lt=2**31, description="Higher goes first; it preempts nothing")
     preemptible: bool | None = Field(None, description="By default true for batch, false for a service")
     kill_on_preempt: bool = Field(False, description="An instance that is preempted is not run again")
     controller: bool = Field(False, description="It counts against its quota's `controller_percent`")
     retries: int = Field(0, ge=0, le=1000, description="Further attempts after a failure; a service always restarts")
     time_limit: Duration | None = Field(None, gt=0, description="An attempt that runs longer is killed, and has failed")
     start_timeout: Duration = Field(600, gt=0, description="A gang that is not all running by then is requeued")
-    kill_grace: Duration = Field(0, description="From SIGTERM to SIGKILL; by default `tasks.kill_grace`")
-    health_check: HealthCheck | None = None
+    kill_grace: Duration = Field(0, description="From SIGTERM to SIGKILL; 0 means `tasks.kill_grace`")
+    health_check: HealthCheck | None = Field(None, description="How Mesos checks each instance")
     volume: JobVolume | None = Field(None, description="A persistent volume for each instance of a service")
     max_unavailable: int = Field(1, ge=1, description="A service's instances that updates and drains may have down")
-    update: Update = Field(default_factory=Update)
+    update: Update = Field(default_factory=Update, description="How a change to a service is rolled out")
 
     @property
     def is_service(self) -> bool:

@@ -63,10 +63,11 @@ class MesosSettings(Model):
     zk_credential: SecretStr | None = Field(
         None, description="`user:password` for a `zk://` master, if its URL has none"
     )
-    zk_credential_file: Path | None = Field(None, description="A file that holds that `user:password`")
+    zk_credential_file: Path | None = Field(None, description="A file that holds `zk_credential`")
     ca_file: Path | None = Field(
         None,
-        description="The CA certificates, in PEM, that masters and agents are checked against; by default the system's",
+        description="The CA certificates, in PEM, that masters and agents are checked against; by default the system's."
+        " With a `zk://` master, setting it means that the masters serve HTTPS",
     )
     name: Name = Field("offerd", description="The framework's name, as the master shows it")
     roles: Annotated[TextList, AfterValidator(lambda roles: tuple(dict.fromkeys(map(_valid_role, roles))))] = Field(

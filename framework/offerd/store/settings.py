@@ -13,12 +13,15 @@ from offerd.store.folder import default_folder
 
 
 class StoreSettings(Model):
-    state: Path = Field(default_factory=default_folder, description="The folder for the database and the token")
+    state: Path = Field(
+        default_factory=default_folder,
+        description="The folder for the database and the token; by default under XDG_STATE_HOME, if that is set",
+    )
     url: str | None = Field(
         None, description="`zk://host:port,host:port/path` keeps the state in ZooKeeper, where daemons elect a leader"
     )
     credential: SecretStr | None = Field(None, description="ZooKeeper's `user:password`, if the URL has none")
-    credential_file: Path | None = Field(None, description="A file that holds `user:password`")
+    credential_file: Path | None = Field(None, description="A file that holds `credential`")
     open_nodes: bool = Field(False, description="Let anyone who reaches ZooKeeper read and change the state")
     session_timeout: Duration = Field(10, ge=1, le=600, description="How long a silent leader keeps its place")
 
