@@ -81,3 +81,11 @@ async def test_a_refused_kill_holds_nothing():
         with pytest.raises(errors.KillsDisabled):
             await world.hosts.kill_and_reserve_tasks([{"taskId": running.id, "id": "web", "hostToReserve": "agent-0"}])
         assert await holds(world) == {}
+
+
+@virtual
+async def test_reserving_a_host_by_an_impossible_name_is_the_callers_error():
+    async with World() as world:
+        for hostname in ("", "x" * 256):
+            with pytest.raises(errors.InvalidRequest, match="hostname"):
+                await world.hosts.reserve_hosts(reservation("a", hostname))

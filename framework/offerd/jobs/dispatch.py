@@ -15,6 +15,7 @@ from offerd.model.errors import (
     InvalidRequest,
     OfferdError,
     OperationFailed,
+    TaskIdInUse,
     Unavailable,
 )
 from offerd.model.requests import Launch, LeaseRef
@@ -82,7 +83,7 @@ class Dispatch:
 
         Only the jobs at fault wait, or they would spoil each launch that they shared with the others.
         """
-        refused = isinstance(error, InvalidRequest | Conflict) and not isinstance(error, OperationFailed)
+        refused = isinstance(error, InvalidRequest | Conflict) and not isinstance(error, OperationFailed | TaskIdInUse)
         passes = isinstance(error, Conflict | Unavailable | InsufficientResources)
         named = {entry["taskId"].value.rsplit(".", 3)[0] for entry in error.details.get("invalidTasks", ())}
         culprits = {job for job in self._jobs if job is self._at_fault or job.name in named} or self._jobs

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from offerd.hosts.service import Hosts
@@ -36,6 +37,8 @@ class Bin:
     free: Amounts
     seats: list[Seat] = field(default_factory=list)
     new_volume: bool = False
+    cpus: int = 0
+    """Free, once it has seats."""
 
     @classmethod
     def of(cls, offer: HostOffer) -> "Bin":
@@ -69,10 +72,14 @@ class Bin:
     def seat(self, seats: list[Seat]) -> None:
         self.seats += seats
         add_amounts(self.free, seats[0].unit.job.shape.needs, -len(seats))
+        self.cpus = _cpus(self.free)
 
 
-def _free_cpus(bin: Bin) -> int:
-    return bin.free.get("cpus") or bin.free.get(REVOCABLE_CPUS, 0)
+def _cpus(amounts: Amounts) -> int:
+    return amounts.get("cpus") or amounts.get(REVOCABLE_CPUS, 0)
+
+
+_free_cpus = attrgetter("cpus")
 
 
 class Packer:
@@ -85,22 +92,21 @@ class Packer:
         self.counts: dict[str, int] = {}
         """The tally of the last match."""
         self._open: defaultdict[object, list[Bin]] = defaultdict(list)  # by company, the fullest first
-        self._spare: defaultdict[object, deque[Bin]] = defaultdict(deque)  # leased ahead of need, by shape
+        self._spare: defaultdict[object, list[Bin]] = defaultdict(list)  # leased ahead of need, by shape
         self._unmatched: dict[object, dict[str, int]] = {}  # requests that found no host, with their tallies
 
     async def pack(self, job: Job, units: list[Unit], expected: int, hints: Hints) -> int:
         """Seat as many of the units as fit, best fit first. `expected` tasks of this shape are waiting in all."""
         company, seated, each = (job.shape.company, hints), 0, 0
-        spare = self._spare[job.shape, hints]
         while seated < len(units):
             bin = self._take_open(company, job)
             if bin is None:
-                if not spare:
+                if not (spare := self._spare[job.shape, hints]):
                     wanted = min(-(-(expected - seated) // (each or 8)), MAX_LEASED_AT_ONCE)
                     spare += await self.lease(job.shape, _rounded(wanted), hints)
                 if not spare:
                     break
-                bin = spare.popleft()
+                bin = spare.pop(0)
             if count := min(bin.room(job), len(units) - seated):
                 self.seat(bin, [Seat(unit) for unit in units[seated : seated + count]])
                 seated, each = seated + count, count
@@ -212,10 +218,8 @@ class Packer:
                 bin.free["gpus"] = min(bin.free["gpus"], usable * MILLI)
 
     def _take_open(self, company: object, job: Job) -> Bin | None:
-        bins, needs = self._open[company], job.shape.needs
-        for place in range(
-            bisect_left(bins, needs.get("cpus") or needs.get(REVOCABLE_CPUS, 0), key=_free_cpus), len(bins)
-        ):
+        bins = self._open[company]
+        for place in range(bisect_left(bins, _cpus(job.shape.needs), key=_free_cpus), len(bins)):
             if bins[place].room(job):
                 return bins.pop(place)
         return None

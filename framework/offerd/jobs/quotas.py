@@ -207,9 +207,11 @@ class Quotas:
             return
         self.changed = True
         for charge, sign in ((old, -1), (new, 1)):
-            for quota in charge.quota.lineage() if charge else ():
-                for name, amounts in charge.accounts.items() if charge else ():
+            quota = charge.quota if charge else None
+            while charge and quota:
+                for name, amounts in charge.accounts.items():
                     add_amounts(getattr(quota.usage, name), amounts, sign)
+                quota = quota.parent
 
 
 def _held(quota: Quota) -> Amounts:

@@ -36,8 +36,11 @@ class RoomMaker:
         """Only the first starved job has hosts held, and always a whole set, so two gangs cannot deadlock."""
         table, now = self.table, self.table.clock()
         lanes = table.queue.in_order()
+        # A job that would borrow waits for the entitled work of other quotas, so it must keep no hosts from that.
+        owed = {table.quotas.leaf(lane.head.spec) for lane in lanes if lane.entitled}
+        yielding = {lane for lane in lanes if lane.blocked and owed - {table.quotas.leaf(lane.head.spec)}}
         for lane in [*lanes, *table.queue.emptied]:
-            is_needed = bool(lane.jobs) and not table.paused and not lane.impossible
+            is_needed = bool(lane.jobs) and not table.paused and not lane.impossible and lane not in yielding
             await self._release(lane, [key for key, hold in lane.holds.items() if hold.until <= now or not is_needed])
         table.queue.emptied.clear()
         if table.paused:
@@ -50,7 +53,7 @@ class RoomMaker:
         for lane in lanes:
             if not lane.jobs or lane.impossible or not lane.is_starving(now - table.settings.jobs.reserve_after):
                 continue
-            if not lane.holds and lane.retry_at <= now and table.quotas.could_admit(lane.head):
+            if not lane.holds and lane not in yielding and lane.retry_at <= now and table.quotas.could_admit(lane.head):
                 await self._reserve_for(lane)
             if lane.holds:
                 break

@@ -28,7 +28,7 @@ class HostRef(CamelModel):
 
     model_config = ConfigDict(from_attributes=True)
 
-    hostname: str
+    hostname: Name
     agent_id: IdText | None = None
     resources: Any = Field(None, exclude=True)
     attributes: Any = Field(None, exclude=True)

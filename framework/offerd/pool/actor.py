@@ -24,8 +24,8 @@ T = TypeVar("T")
 MAILBOX_LIMIT = 100_000
 TURN_SECONDS = 0.01
 GATHER_SECONDS, GATHER_AT_MOST = 0.02, 32
-# These rest on a write, and must not go out without it. Mesos resends an update that is not acknowledged.
-NEED_THE_STORE = frozenset({"ACCEPT", "ACKNOWLEDGE", "ACKNOWLEDGE_OPERATION_STATUS"})
+# These rest on a write, and must not go out without it. Mesos resends updates, and we repeat a KILL.
+NEED_THE_STORE = frozenset({"ACCEPT", "KILL", "ACKNOWLEDGE", "ACKNOWLEDGE_OPERATION_STATUS"})
 
 _Letter = tuple[Callable[..., Any], tuple[Any, ...], "asyncio.Future[Any] | None", bool]
 

@@ -93,7 +93,6 @@ class Assets:
         """Agree with the master's list, except about what has changed since it was asked for."""
         if (not total.aside and agent.id not in self.by_agent) or self._removed_at.get(agent.id, 0) >= asked_at:
             return
-        self._removed_at.pop(agent.id, None)
         listed: dict[Tag, list[Resource]] = {}
         for resource in total.resources:
             if resource.reservations and resource.reservations[-1].role in self._context.mesos.roles:
@@ -105,6 +104,10 @@ class Assets:
                 self._remove(asset)
         for tag in sorted(listed.keys() - known.keys()):
             self.put(describe(agent, tag, listed[tag], self._context.now))
+
+    def listed(self, asked_at: float) -> None:
+        """No older list can arrive now, so earlier removals need no guarding."""
+        self._removed_at = {agent_id: time for agent_id, time in self._removed_at.items() if time >= asked_at}
 
     def forget(self, name: str, is_active: Callable[[str], bool]) -> None:
         """Drop the records for a host that is gone for good. Nothing is sent, so no data is touched."""

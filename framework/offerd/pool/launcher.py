@@ -129,6 +129,8 @@ class Launcher:
                 self._dismiss(errand_id)
 
     def _try(self, errand: _Errand) -> bool:
+        if not errand.agent.active:  # its records may have moved to a new id, which would look like success
+            return False
         # Planning on no offers finds what is done already, or is wrong whatever is offered.
         hosts = [host for host in errand.agent.hosts if host.offers and not host.lease]
         for host in hosts or [Host(errand.agent, row=-1)]:

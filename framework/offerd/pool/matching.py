@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from offerd.model.filters import Demand, Ranker, Result
+from offerd.model.filters import EXCLUSIVE_ATTRIBUTES, Demand, Ranker, Result
 from offerd.model.resources import PORTS
 from offerd.model.units import covers
 from offerd.pool.agents import Host
@@ -117,11 +117,11 @@ class Matcher:
             sieve.keep(enough, too_small)
         if not sieve.left:
             return
-        if not demand.may_use_scarce and self._context.settings.hosts.protect_gpus:
+        if not demand.may_use_scarce and "gpus" in index.total and self._context.settings.hosts.protect_gpus:
             sieve.keep(~index.scarce.array, Result.SCARCE)
         if ports:
             sieve.keep(amounts.at_least(PORTS, ports), too_small)
-        if not demand.may_use_exclusive:
+        if not demand.may_use_exclusive and not EXCLUSIVE_ATTRIBUTES.isdisjoint(index.host_labels.known):
             sieve.keep(~index.exclusive.array, Result.CONSTRAINTS)
         if demand.hinted_only:
             sieve.keep(self._index.mask(self._hinted_rows(demand)), Result.CONSTRAINTS)

@@ -69,6 +69,7 @@ class Roster:
                 self.lose(agent_id)
         self._lost_at = {agent_id: time for agent_id, time in self._lost_at.items() if time >= asked_at}
         self.assets.follow_moves(self.cluster.agents)
+        self.assets.listed(asked_at)
         self.ledger.listed()
 
     def lose(self, agent_id: str) -> None:
