@@ -20,8 +20,8 @@ USER = 10001
 
 
 def main(folder, stack):
-    environment = os.environ | {"BUILDAH_ISOLATION": "chroot", "STORAGE_DRIVER": "vfs", "BUILDAH_FORMAT": "docker"}
-    command = ["buildah", "--root", folder / "storage", "--runroot", folder / "run"]
+    environment = os.environ | {"BUILDAH_ISOLATION": "chroot", "BUILDAH_FORMAT": "docker"}
+    command = ["buildah", "--storage-driver=vfs", "--root", folder / "storage", "--runroot", folder / "run"]
 
     def buildah(*args, **options):
         return subprocess.run(
@@ -44,11 +44,9 @@ def main(folder, stack):
 
     print("running it", flush=True)
     mesos = stack.enter_context(RealMesos(1))
-    state, token = folder / "state", folder / "token"
-    state.mkdir()
+    token = folder / "token"
     token.write_text("a-token-from-a-secret-file\n")
-    for path in (state, token):
-        os.chown(path, USER, USER)
+    os.chown(token, USER, USER)
     settings = {
         "OFFERD_MESOS__MASTER": mesos.address,
         "OFFERD_API__LISTEN": f"127.0.0.1:{free_port()}",
@@ -57,14 +55,14 @@ def main(folder, stack):
     (volume,) = image["Volumes"]
     inside = [
         "run",
-        f"--volume={state}:{volume}",
         f"--volume={token}:/run/token:ro",
         *(f"--env={name}={value}" for name, value in settings.items()),
         buildah("from", "--pull=false", "offerd").strip(),
         "--",
     ]
     daemon = subprocess.Popen([*command, *inside, *image["Entrypoint"], *image["Cmd"]], env=environment)
-    stack.callback(daemon.kill)
+    stack.callback(daemon.wait, 30)
+    stack.callback(daemon.terminate)
     for _ in range(60):
         health = [*command, *inside, *image["Healthcheck"]["Test"][1:]]
         if subprocess.run(health, env=environment, capture_output=True).returncode == 0:
@@ -79,7 +77,7 @@ def main(folder, stack):
     while not any(task["state"] == "TASK_RUNNING" for task in mesos.operator("GET_TASKS").get("tasks", [])):
         time.sleep(0.2)
 
-    pid = int((state / "pid").read_text())  # chroot isolation shares our process ids
+    pid = int(buildah(*inside, "cat", f"{volume}/pid"))  # chroot isolation shares our process ids
     assert Path(f"/proc/{pid}").stat().st_uid == USER
     os.kill(pid, signal.SIGTERM)
     assert daemon.wait(30) == 0
