@@ -46,7 +46,7 @@ async def measure(scheduler: Scheduler) -> list[Metric]:
     for key, (name, text, labels, unit) in _COUNTERS.items():
         metrics.append(family := CounterMetricFamily(f"offerd_{name}", text, labels=labels))
         for (counter, *values), count in preemptor.counts.items():
-            if counter == key:
+            if counter == key and (not values or values[0] in table.quotas.tree):
                 family.add_metric(values, count / unit)
     over = {path: table.clock() - since for path, since in preemptor.over_since.items()}
     metrics.append(labelled("quota_over_seconds", "How long a quota has been above its entitlement", "path", over))
@@ -57,6 +57,8 @@ async def _quotas(scheduler: Scheduler) -> list[Metric]:
     await scheduler.refresh_quotas()
     tree = scheduler.table.quotas.tree
     family = GaugeMetricFamily("offerd_quota_resources", "A quota's figures", labels=["path", "figure", "kind"])
+    # A job may ask for any name, and must not get to choose a label's values.
+    known = set(scheduler.table.quotas.capacity).union(*(quota.reservation | quota.limit for quota in tree.values()))
     for path, quota in tree.items():
         figures: dict[str, Amounts] = {
             "reservation": quota.reservation,
@@ -69,7 +71,8 @@ async def _quotas(scheduler: Scheduler) -> list[Metric]:
         }
         for figure, amounts in figures.items():
             for kind, amount in amounts.items():
-                family.add_metric([path, figure, kind], max(0, amount) / MILLI)
+                if kind in known:
+                    family.add_metric([path, figure, kind], max(0, amount) / MILLI)
     queued: Counter[str] = Counter()
     for lane in scheduler.table.queue.lanes.values():
         queued[scheduler.table.quotas.leaf(lane.head.spec).path] += lane.units
