@@ -222,7 +222,7 @@ class Bench:
         statuses = Counter(columns.status.array.tolist())
         assert all(columns.by_status[status] == statuses[status] for status in range(1, 6))
         assert columns.first.array.sum() == len(pool.cluster.active_agents())
-        assert +pool.tasks.by_state == Counter(record.state for record in pool.tasks.records.values())
+        assert +Counter(pool.tasks.by_state) == Counter(record.state for record in pool.tasks.records.values())
         assert pool.tasks.live == {id: record for id, record in pool.tasks.records.items() if not record.done}
         assert pool.policy.pins == sum(agent.pins for agent in pool.cluster.agents.values())
         for host in hosts:
@@ -247,5 +247,5 @@ class Bench:
         labels = Counter(label for record in active for label in record.labels.items())
         for label in {label for record in self.pool.tasks.records.values() for label in record.labels.items()}:
             assert columns.task_labels.counts(*label, columns.size)[row] == labels[label]
-        for label, count in Counter(agent.labels()).items():
+        for label, count in Counter(agent.labels(columns.host_labels.known)).items():
             assert columns.host_labels.rows(label)[row] == count
