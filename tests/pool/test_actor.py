@@ -33,6 +33,19 @@ async def test_a_caller_cancelled_at_any_moment_leaks_nothing(turns, queued):
 
 
 @virtual
+async def test_a_caller_cancelled_while_its_long_reply_is_made_leaks_nothing():
+    async with World(agents=700) as world:
+        for turns in range(8):
+            caller = asyncio.create_task(world.hosts.acquire_host_offers({}))
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            assert caller.cancel()
+            await asyncio.sleep(0.1)
+            assert (await world.hosts.status()).leases == 0
+        assert len((await world.hosts.acquire_host_offers({})).host_offers) == 700
+
+
+@virtual
 async def test_callers_that_give_up_stop_waiting():
     async with World(agents=1) as world:
         for _ in range(3):

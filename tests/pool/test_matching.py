@@ -3,6 +3,7 @@ from collections import Counter
 import pytest
 
 from offerd.model.filters import Constraint
+from offerd.pool.views import host_offer
 from tests.support.pool import Bench, port_ranges, scalar, task, wanting
 
 NO_DB = Constraint.label("TASK", "app", "db", "CONDITION_LESS_THAN", 1)
@@ -51,7 +52,7 @@ def test_revocable_and_ordinary_cpus_never_stand_in_for_each_other(bench):
     bench.offer("a", scalar("cpus", 3, revocable={}), scalar("mem", 99, revocable={}), cpus=1, mem=10)
     assert not bench.peek(wanting(2))[0] and not bench.peek(wanting(4, revocable=True))[0]
     assert not bench.peek(wanting(1, mem=11, revocable=True))[0]
-    (offer,) = bench.claim(wanting(3, mem=10, revocable=True)).reply().host_offers
+    (offer,) = map(host_offer, bench.claim(wanting(3, mem=10, revocable=True)).leases)
     assert [(entry.name, entry.scalar.value) for entry in offer.resources] == [("cpus", 3), ("mem", 10)]
 
 

@@ -182,9 +182,9 @@ def test_waiters_are_served_in_order_and_a_cancelled_one_is_dropped(bench):
     bench.step()
     assert len(bench.pool.leases.waiters) == 2
     bench.offer("a")
-    assert first.result().host_offers[0].hostname == "a" and not third.done()
+    assert first.result().leases[0].host.agent.hostname == "a" and not third.done()
     bench.wait(100)
-    assert third.result().filter_result_counts == {"mismatch_status": 1}
+    assert third.result().counts == {"mismatch_status": 1}
     assert not bench.pool.leases.waiters
 
 

@@ -72,7 +72,7 @@ def check_rank(given, expect):
 
 def check_acquire(given, expect):
     claim = prepared(given).claim(HostFilter.model_validate(given["filter"]).demand)
-    assert [offer.hostname for offer in claim.reply().host_offers] == expect["hosts"]
+    assert [lease.host.agent.hostname for lease in claim.leases] == expect["hosts"]
 
 
 def check_unavailability(given, expect):

@@ -60,14 +60,14 @@ def test_a_cold_pool_revives_and_waits_for_the_answer(bench):
     bench.wait(2)
     assert bench.times("REVIVE") == [100] and not acquired.done()
     bench.offer("a")
-    assert acquired.result().host_offers
+    assert acquired.result().leases
 
 
 def test_a_cold_wait_ends_and_a_warm_pool_answers_at_once(bench):
     bench.wait(100)
     cold = bench.acquire()
     bench.wait(3)
-    assert cold.result().host_offers == bench.acquire().result().host_offers == []
+    assert cold.result().leases == bench.acquire().result().leases == []
 
 
 def test_a_burst_of_new_demands_revives_once_a_second_at_most(bench):

@@ -1,5 +1,6 @@
 """Operations that lease hosts, or set them aside."""
 
+import asyncio
 from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
@@ -21,7 +22,6 @@ from offerd.model.replies import (
     AcquiredOffers,
     CompletedReservations,
     Empty,
-    HostOffer,
     Notice,
     OutstandingOffers,
     ReservedHost,
@@ -32,7 +32,7 @@ from offerd.model.validation import Count, IdText, Name
 from offerd.model.views import HoldPage, LeasePage, LeaseView, SlotLease, SlotLeases
 from offerd.pool import views
 from offerd.pool.agents import Host, Lease
-from offerd.pool.leases import Chooser
+from offerd.pool.leases import Chooser, Claim
 from offerd.pool.matching import Counts
 from offerd.pool.slot_fitting import Fit, SlotRequest
 
@@ -52,9 +52,7 @@ class Leasing(HostService):
     @operation("ReleaseHostOffers")
     async def release_host_offers(self, host_offers: Sequence[LeaseRef]) -> Empty:
         """End leases. One that is already over is passed over."""
-        # Posted, not asked: a cancelled caller must still release.
-        for start in range(0, len(host_offers), ITEMS_A_TURN):
-            self._actor.post(self._release_all, host_offers[start : start + ITEMS_A_TURN])
+        self._release(host_offers)
         return Empty()
 
     @operation("GetOutstandingOffers")
@@ -188,17 +186,24 @@ class Leasing(HostService):
         return HoldPage(holds[offset : offset + limit], len(holds))
 
     async def _acquire(self, demand: Demand, wait_ms: int | None, choose: Chooser | None = None) -> AcquiredOffers:
-        acquired: AcquiredOffers = await self._actor.expect(
+        claim: Claim = await self._actor.expect(
             partial(self._pool.leases.acquire, choose=choose),
             *(demand, self.owner, None if wait_ms is None else wait_ms / 1000),
-            undo=lambda lost: self._release(lost.host_offers),
+            undo=lambda lost: self._release(lost.leases),
         )
-        return acquired
+        try:
+            first = list(map(views.host_offer, claim.leases[:ITEMS_A_TURN]))  # most calls need no second turn
+            return AcquiredOffers(first + await self._each(views.host_offer, claim.leases[ITEMS_A_TURN:]), claim.counts)
+        except asyncio.CancelledError:
+            self._release(claim.leases)
+            raise
 
-    def _release_all(self, leases: Sequence[LeaseRef]) -> None:
-        for lease in leases:
-            self._pool.leases.release(lease.id)
+    def _release(self, leases: Sequence[Lease | LeaseRef]) -> None:
+        """Posted, not asked: a cancelled caller must still release."""
 
-    def _release(self, offers: list[HostOffer]) -> None:
-        for offer in offers:
-            self._pool.leases.release(offer.id.value)
+        def release(part: Sequence[Lease | LeaseRef]) -> None:
+            for lease in part:
+                self._pool.leases.release(lease.id)
+
+        for start in range(0, len(leases), ITEMS_A_TURN):
+            self._actor.post(release, leases[start : start + ITEMS_A_TURN])

@@ -6,14 +6,12 @@ from typing import NamedTuple
 
 from offerd.model.errors import LimitExceeded, OfferdError, StaleLease
 from offerd.model.filters import Demand
-from offerd.model.replies import AcquiredOffers
 from offerd.pool.agents import Host, Lease
 from offerd.pool.cluster import Cluster
 from offerd.pool.context import Context, Promise, settle
 from offerd.pool.matching import Counts, Matcher
 from offerd.pool.offers import OfferBook
 from offerd.pool.policy import OfferPolicy
-from offerd.pool.views import host_offer
 
 MAX_WAITERS = 100_000
 ANY = Demand()
@@ -24,15 +22,12 @@ class Claim(NamedTuple):
     leases: list[Lease]
     counts: Counts
 
-    def reply(self) -> AcquiredOffers:
-        return AcquiredOffers([host_offer(lease) for lease in self.leases], self.counts)
-
 
 @dataclass(slots=True)
 class _Waiter:
     demand: Demand
     owner: str
-    promise: Promise[AcquiredOffers]
+    promise: Promise[Claim]
     choose: Chooser | None
 
 
@@ -63,7 +58,7 @@ class Leases:
         demand: Demand,
         owner: str,
         wait: float | None,
-        promise: Promise[AcquiredOffers],
+        promise: Promise[Claim],
         choose: Chooser | None = None,
     ) -> None:
         """Claim, waiting for a first match: for `wait` seconds or, given None, while the pool is cold."""
@@ -144,10 +139,10 @@ class Leases:
             settle(waiter.promise, error)
         return waiter.promise.done()
 
-    def _answer(self, promise: Promise[AcquiredOffers], claim: Claim) -> None:
+    def _answer(self, promise: Promise[Claim], claim: Claim) -> None:
         self._context.require_connection()
         self._context.counts["hosts_acquired"] += len(claim.leases)
-        promise.set_result(claim.reply())
+        promise.set_result(claim)
 
     def _dismiss(self, waiter_id: str) -> None:
         if waiter := self.waiters.pop(waiter_id, None):
