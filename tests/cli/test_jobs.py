@@ -32,7 +32,8 @@ def test_a_gang_from_a_file_to_its_logs(dev):
 
 
 def test_a_service_on_real_mesos(start_mesos, tmp_path):
-    with Operator(tmp_path, master=start_mesos(2).address) as daemon:
+    own_ports = "--resources=cpus:4;mem:4096;disk:1024;ports:[319{i}0-319{i}9]"  # the agents share one address
+    with Operator(tmp_path, master=start_mesos(2, own_ports).address) as daemon:
         assert daemon.cli("submit", EXAMPLES / "web.yaml", "--wait").returncode == 0
         assert len(daemon.json("endpoints", "web")["endpoints"]) == 2
         assert daemon.cli("scale", "web", 1, "--wait").returncode == 0
