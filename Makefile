@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LAUNCHER := tests/real_mesos/real-mesos
 
-.PHONY: soak chaos failover install demo test lint mesos pymesos bench image-test lock
+.PHONY: docs soak chaos failover install demo test lint mesos pymesos bench image-test lock
 
 install: .venv/.installed
 
@@ -17,6 +17,9 @@ lint: install
 	$(BIN)/ruff format --check . $(LAUNCHER)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python docs/generate.py
 
 mesos: pymesos
 	$(BIN)/python $(LAUNCHER) install

@@ -1,6 +1,5 @@
 import os
 import re
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -28,18 +27,10 @@ def load(tmp_path):
     return load
 
 
-def test_the_example_shows_every_setting_with_its_default(load):
-    text = re.sub(r"(?m)^#(?=\w+ = )", "", EXAMPLE.read_text())
-    shown, loaded, faults = tomllib.loads(text), load(text), []
-    for section, defaults in load_config():
-        for key, field in getattr(type(defaults), "model_fields", {}).items():
-            default, value = getattr(defaults, key), getattr(getattr(loaded, section), key)
-            if key not in shown.get(section, {}) or default != (
-                value.expanduser() if isinstance(value, Path) else value
-            ):
-                faults.append(f"under [{section}]:\n# {field.description}.\n#{key} = {default!r}")
-    assert not faults, 'config/offerd.toml needs these lines, in TOML (None is ""):\n\n' + "\n\n".join(faults)
-    assert shown.keys() == Config.model_fields.keys()
+def test_the_example_shows_each_default_as_it_must_be_written(load):
+    text, settings = re.subn(r"(?m)^#(?=\w+ = )", "", EXAMPLE.read_text())
+    assert settings == sum(len(section) for section in Config().model_dump().values())
+    assert load(text.replace('"~/', f'"{Path.home()}/')).model_dump() == load_config().model_dump()
 
 
 def test_the_example_as_it_stands_changes_nothing():
