@@ -170,6 +170,7 @@ class Host:
     lease: "Lease | None" = None
     decline_at: float = 0
     refusals: int = 0
+    refused_briefly: bool = False
 
     def available(self, tags: tuple[Tag, ...]) -> Amounts:
         """For a request that names these. A volume brings the rest of the reservation that it lies in."""

@@ -47,10 +47,10 @@ class Leases:
         self._patience = context.deadlines(self._give_up)
         policy.waiting = self._queues.keys
 
-    def claim(self, demand: Demand, owner: str = "", choose: Chooser | None = None) -> Claim:
+    def claim(self, demand: Demand, owner: str = "", choose: Chooser | None = None, will_wait: bool = True) -> Claim:
         """Lease the hosts that match now. `choose` takes the place of the rankers."""
         hosts, counts = (choose or self._matcher.choose)(demand)
-        self._policy.note(demand, len(hosts))
+        self._policy.note(demand, len(hosts), will_wait)
         return Claim([self.grant(host, owner, demand) for host in hosts], counts)
 
     def acquire(
@@ -64,7 +64,7 @@ class Leases:
         """Claim, waiting for a first match: for `wait` seconds or, given None, while the pool is cold."""
         if demand in self._queues:
             self.serve_waiters()
-        claim = self.claim(demand, owner, choose)
+        claim = self.claim(demand, owner, choose, will_wait=wait != 0)
         until = self._policy.cold_until if wait is None else self._context.now + wait
         if claim.leases or until <= self._context.now:
             return self._answer(promise, claim)

@@ -35,7 +35,7 @@ class OfferPolicy:
         self.pins = 0
         self._asked_at = -math.inf
         self._demand_at = context.now
-        self._refused_until = -math.inf
+        self._refused_until = self._returners_leave_at = -math.inf
         self._unmet: dict[Demand, _Unmet] = {}
         self._refused_in_pieces: dict[Host, tuple[float, Amounts]] = {}
         self._revive_alarm = context.alarm(self._revive)
@@ -48,8 +48,8 @@ class OfferPolicy:
         self._demand_at = self._context.now
         self._asked()
 
-    def note(self, demand: Demand, found: int) -> None:
-        """Take in the outcome of a claim."""
+    def note(self, demand: Demand, found: int, will_wait: bool) -> None:
+        """Take in the outcome of a claim. A caller that does not wait polls, and sees refused hosts return."""
         now = self._demand_at = self._context.now
         before = self._unmet.pop(demand, None) if self._unmet else None
         is_news = False
@@ -58,7 +58,7 @@ class OfferPolicy:
             if len(self._unmet) > MAX_REMEMBERED:
                 del self._unmet[next(iter(self._unmet))]
             # Offers are held for a while, so what an earlier revive brought may have gone back since.
-            ran_dry = before is not None and before.found_some and not found
+            ran_dry = will_wait and before is not None and before.found_some and not found
             is_news = not self._is_recent(before) or (ran_dry and now >= self._asked_at + self._settings.hold)
         if is_news or self.suppressed:
             self.ask_again()
@@ -94,6 +94,7 @@ class OfferPolicy:
         seconds: list[float] = []
         for host, is_useful in zip(hosts, useful, strict=True):
             seconds.append(BRIEF_REFUSAL if is_useful else min(FIRST_LONG_REFUSAL << host.refusals, LONGEST_REFUSAL))
+            host.refused_briefly = is_useful
             host.refusals = 0 if is_useful else min(host.refusals + 1, 8)
             if len(host.offers) > 1:
                 self._refused_in_pieces[host] = self._context.now + seconds[-1], host.bundle.total
@@ -101,12 +102,20 @@ class OfferPolicy:
         return seconds
 
     def hold_for(self, host: Host, offered: Amounts) -> float:
-        """Mesos filters each declined offer by itself, so the sum of several comes straight back. It gets no hold."""
+        """How long to keep a host's first offer."""
+        now = self._context.now
+        # Mesos filters each declined offer by itself, so the sum of several comes straight back.
         if self._refused_in_pieces and (refusal := self._refused_in_pieces.pop(host, None)):
             until, refused = refusal
-            if self._context.now < until and covers(refused, offered):
+            if now < until and covers(refused, offered):
                 return 0
-        return self._settings.hold
+        if not host.refused_briefly:
+            return self._settings.hold
+        # Hosts that waiting work could use go and come back together, or a large gang would never find them all here.
+        host.refused_briefly = False
+        if self._returners_leave_at <= now:
+            self._returners_leave_at = now + self._settings.hold
+        return self._returners_leave_at - now
 
     def _capable(self, demand: Demand) -> Mask | None:
         try:
@@ -129,6 +138,7 @@ class OfferPolicy:
     def _asked(self) -> None:
         self.suppressed = False
         self._refused_in_pieces.clear()
+        self._returners_leave_at = -math.inf
         self._asked_at, self._refused_until = self._context.now, -math.inf
         self._idle_alarm.set(self._demand_at + self._settings.idle_after)
 
