@@ -1,5 +1,6 @@
 from asyncio import sleep
 
+from offerd.sim import AgentSpec
 from tests.jobs.support import JobWorld, variables
 from tests.support.world import virtual
 
@@ -69,3 +70,25 @@ async def test_a_gang_starts_though_its_hosts_are_offered_in_turn():
         await world.submit("g", "true", gang=True, instances=20, cpus=4)
         await world.outcome("f19")
         assert await world.outcome("g", within=30) == "succeeded"
+
+
+@virtual
+async def test_a_gang_that_needs_every_host_starts_soon_after_the_last_is_free():
+    async with JobWorld(agents=200, jobs={"reserve_after": "never"}) as world:
+        for number in range(200):
+            await world.submit(f"busy{number}", f"sleep {100 + number * 0.37}", cpus=4, settle=0)
+        await world.submit("wide", "sleep 1", cpus=4, instances=200, gang=True)
+        assert await world.outcome("busy199") == "succeeded"
+        assert await world.outcome("wide", within=3) == "succeeded"
+        assert len(world.network.sent("REVIVE")) <= 1
+
+
+@virtual
+async def test_every_member_of_a_gang_sized_by_its_gpus_counts_against_the_limit():
+    async with JobWorld(agents=[AgentSpec(f"gpu-{number}", gpus=4) for number in range(2)]) as world:
+        await world.teams(a={"limit": {"cpus": 5}})
+        await world.submit("train", "sleep 1", cpus=3, total_gpus=8, quota="/a", settle=20)
+        answer = await world.jobs.why("train")
+        assert (world.launched("train"), answer.cause, answer.quota.needed) == ([], "quota", 6)
+        await world.teams(a={"limit": {"cpus": 6}})
+        assert await world.outcome("train", within=10) == "succeeded"

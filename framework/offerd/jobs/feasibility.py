@@ -31,7 +31,10 @@ def in_words(counts: dict[str, int]) -> str:
 
 
 async def obstacle(hosts: Hosts, job: Job) -> str | None:
-    """Why no host in service could ever run it. With no host known yet, nothing can be said."""
+    """Why no host in service could ever run it. With no host known yet, nothing can be said.
+
+    It also notes on a job with `total_gpus` the fewest hosts that would do.
+    """
     spec = job.spec
     counts = await tally_if_empty(hosts, job)
     capable = counts.get(Result.MATCH, 0)
@@ -41,7 +44,8 @@ async def obstacle(hosts: Hosts, job: Job) -> str | None:
         hosts_meant = "host in service" if counts.get(Result.STATUS) else "known host"
         return f"no {hosts_meant} could ever run it: {in_words(counts)}"
     if spec.total_gpus:
-        if not gpu_hosts(await gpu_counts(hosts, job), spec.total_gpus)[0]:
+        parts, job.gpu_hosts = gpu_hosts(await gpu_counts(hosts, job), spec.total_gpus)
+        if not parts:
             return f"no known host has {spec.total_gpus} GPUs, and no set of equal hosts has exactly as many"
     elif spec.is_gang and capable < spec.instances:
         most = spec.max_per_host or spec.instances

@@ -93,6 +93,8 @@ class Job:
         self.usage: Amounts = {}
         self.by_agent: Counter[str] = Counter()
         self.by_spread: Counter[str] = Counter()
+        self.gpu_hosts = 1
+        """With `total_gpus`, how many hosts that last took, which is how many members its quota must admit."""
         self.started = 0
         """Tasks that have reached RUNNING and not ended."""
         self.waiters: set[asyncio.Future[None]] = set()
@@ -114,8 +116,8 @@ class Job:
 
     @property
     def unit_size(self) -> int:
-        """Tasks in a unit. With `total_gpus`, that is only known once hosts are chosen."""
-        return self.spec.instances if self.spec.is_gang else 1
+        """Tasks in a unit."""
+        return self.gpu_hosts if self.spec.total_gpus else self.spec.instances if self.spec.gang else 1
 
     @property
     def unit_amounts(self) -> Amounts:

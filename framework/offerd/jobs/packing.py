@@ -3,7 +3,7 @@
 import heapq
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
@@ -148,7 +148,7 @@ class Packer:
         await self.release([bin for bin in fresh if not bin.seats])
         return seated // job.unit_size
 
-    async def pack_gpus(self, unit: Unit, hints: Hints) -> int:
+    async def pack_gpus(self, unit: Unit, hints: Hints, is_admitted: Callable[[], bool]) -> int:
         """Seat a gang with one member on each of the hosts that have its GPUs between them."""
         job = unit.job
         await self.release_spare()
@@ -156,9 +156,14 @@ class Packer:
             job.spec.total_gpus, "best", False, job.name, job.shape.filter(0, hints), 0
         )
         self.counts = reply.filter_result_counts
-        for member, lease in enumerate(reply.leases):
-            self.seat(Bin.of(lease.host_offer), [Seat(unit, member, lease.slots)])
-        return int(bool(reply.leases))
+        bins = [Bin.of(lease.host_offer) for lease in reply.leases]
+        job.gpu_hosts = len(bins) or job.gpu_hosts
+        if not bins or not is_admitted():
+            await self.release(bins)
+            return 0
+        for member, (bin, lease) in enumerate(zip(bins, reply.leases, strict=True)):
+            self.seat(bin, [Seat(unit, member, lease.slots)])
+        return 1
 
     async def lease(self, shape: Shape, count: int, hints: Hints = (), **options: Any) -> list[Bin]:
         """Hosts that were leased ahead of need must not make a later job wait."""

@@ -2,6 +2,8 @@
 
 import heapq
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from itertools import islice
 
 from offerd.hosts.service import Hosts
@@ -10,7 +12,7 @@ from offerd.jobs.faults import report
 from offerd.jobs.job import Job, Unit
 from offerd.jobs.packing import Packer, Seat
 from offerd.jobs.queue import Lane
-from offerd.jobs.quotas import ENTITLEMENT
+from offerd.jobs.quotas import ENTITLEMENT, Admission
 from offerd.jobs.shapes import Hints
 from offerd.jobs.table import JobTable
 from offerd.jobs.task_configs import volume_id, volume_labels
@@ -92,7 +94,8 @@ class Round:
         """Place the job's ready units. Returns whether the lane may have room for more."""
         quotas = self._table.quotas
         leaf = quotas.leaf(job.spec)
-        admission = quotas.admit(job, borrowing=borrowing, set_aside=self._set_aside.get(leaf))
+        admit = partial(quotas.admit, job, borrowing=borrowing, set_aside=self._set_aside.get(leaf))
+        admission = admit()
         lane.entitled, lane.blocked, lane.counts, lane.note = False, None, None, None
         if not admission.units:
             lane.blocked = admission
@@ -101,13 +104,15 @@ class Round:
             return False
         units = list(islice(job.ready.values(), min(admission.units, self.budget)))
         spec, self.lanes[job] = self.specs.setdefault(job, job.spec), lane
-        placed = await self._pack(lane, job, units, min(lane.units, admission.units, self.budget))
+        placed = await self._pack(lane, job, units, min(lane.units, admission.units, self.budget), admit)
         self.budget -= len(placed) * job.unit_size
         if len(placed) < len(units):
             lane.entitled, lane.counts = not borrowing, self.packer.counts
         return len(placed) == len(units) and job.spec is spec
 
-    async def _pack(self, lane: Lane, job: Job, units: list[Unit], expected: int) -> list[Unit]:
+    async def _pack(
+        self, lane: Lane, job: Job, units: list[Unit], expected: int, admit: Callable[[], Admission]
+    ) -> list[Unit]:
         spec, hints = job.spec, self._hints(lane, job)
         if spec.volume:
             return [unit for unit in units if await self._pack_with_volume(lane, unit, hints)]
@@ -119,7 +124,7 @@ class Round:
         if not units:
             count = 0
         elif spec.total_gpus:
-            count = await self.packer.pack_gpus(units[0], hints)
+            count = await self.packer.pack_gpus(units[0], hints, lambda: admit().units > 0)
         elif spec.is_gang or spec.spread:
             count = await self.packer.pack_across(job, units, hints)
         else:
