@@ -64,3 +64,22 @@ async def test_an_unreserve_that_waits_while_its_agent_takes_a_new_id_does_not_c
             await waiting
         await world.hosts.unreserve_resources("agent-0", reservation_labels=DB)
         assert not any(kind.reservations for kind in world.master.cluster.machines[0].total.amounts)
+
+
+@virtual
+async def test_a_reservation_made_again_under_a_new_id_replaces_the_old_record_at_once():
+    async with World(agents=1) as world:
+        await world.hosts.reserve_resources("agent-0", {"cpus": 1}, DB)
+        world.network.fate_of_call = lambda call: "lose reply" if call["type"] == "ACCEPT" else None
+        world.network.fate_of_event = lambda event: [] if event["type"] == "UPDATE_OPERATION_STATUS" else [event]
+        undoing = asyncio.create_task(world.hosts.unreserve_resources("agent-0", reservation_labels=DB))
+        await asyncio.sleep(1)
+        world.master.replace("agent-0")
+        world.network.fate_of_call, world.network.fate_of_event = lambda call: None, lambda event: [event]
+        with pytest.raises(OfferdError):
+            await undoing
+        await world.hosts.sync_with_mesos()
+        async with world.hosts.acquire() as lease:
+            reserve = {"type": "RESERVE", "reservationLabels": DB, "reserve": {"resources": {"cpus": 1}}}
+            await world.hosts.offer_operations(lease.agent_id, lease.id, [reserve])
+        assert [found.agent_id for found in (await world.hosts.list_reservations()).reservations] == [lease.agent_id]

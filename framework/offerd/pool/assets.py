@@ -133,9 +133,13 @@ class Assets:
         """Volumes stay with the work directory when its agent returns under a new id."""
         for agent_id in sorted(id for ids in self._agent_ids.values() if len(ids) > 1 for id in ids):
             if (agent := agents.get(agent_id)) and agent.active:
-                for asset in [asset for tag in self.on(agent_id) for asset in self.elsewhere(agent, tag)]:
-                    self.conclude(asset.operation_id or "", "its agent has a new id")
-                    self._remove(asset)
+                self.supersede(agent)
+
+    def supersede(self, agent: Agent) -> None:
+        """What this agent has replaces the records of the same name under the hostname's former ids."""
+        for asset in [asset for tag in self.on(agent.id) for asset in self.elsewhere(agent, tag)]:
+            self.conclude(asset.operation_id or "", "its agent has a new id")
+            self._remove(asset)
 
     def _index(self, asset: Asset) -> None:
         self.by_agent.setdefault(asset.agent_id, {})[asset.kind, asset.name] = asset

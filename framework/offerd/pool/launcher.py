@@ -206,6 +206,7 @@ class Launcher:
             self.tasks.put(record)
         for asset in plan.assets.values():
             self.assets.put(asset)
+            self.assets.supersede(plan.host.agent)
         self.holds.release(*plan.holds)
         self.followups.launching(record.id for record in plan.records)
         self.context.counts["tasks_launched"] += len(plan.records)
