@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from offerd.sim import simulated_master
+from offerd.sim import AgentSpec, simulated_master
 from tests.contract.scheduler import PRINCIPAL, connect
 from tests.support.mesos import RealMesos
 
@@ -47,7 +47,9 @@ async def start_cluster(kind, request, real_flags, tmp_path):
 
         async def start(flags=None, **simulator):
             if kind == "sim":
-                sim = await stack.enter_async_context(simulated_master(tmp_path, **{"agents": 2} | simulator))
+                sim = await stack.enter_async_context(
+                    simulated_master(tmp_path, **{"agents": AgentSpec.defaults(2)} | simulator)
+                )
                 url, secret = sim.url, sim.secret
             elif flags is None:
                 url, secret = request.getfixturevalue("shared_mesos").url, SECRET

@@ -60,3 +60,9 @@ def test_the_gangs_members_find_each_other(start_mesos, tmp_path):
         ]
         for rank in range(2):
             assert f"rank {rank} of 2: the sum is 3\n" in daemon.out("logs", "allreduce", "--instance", rank)
+
+
+def test_the_service_runs_on_dev(tmp_path):
+    with Operator(tmp_path) as daemon:
+        assert daemon.cli("submit", EXAMPLES / "web.yaml", "--wait").returncode == 0
+        assert len({each["ports"]["http"] for each in daemon.json("endpoints", "web")["endpoints"]}) == 2

@@ -57,7 +57,7 @@ async def simulated_master(
         clock = LoopClock()
         stack.callback(clock.close)
         master = Master(
-            AgentSpec.defaults(agents) if isinstance(agents, int) else agents,
+            AgentSpec.on_one_machine(agents) if isinstance(agents, int) else agents,
             clock,
             runner or await stack.enter_async_context(process_runner(files, cwd)),
             Random(),

@@ -6,7 +6,7 @@ import base64
 import uuid
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 from typing import Protocol
 
@@ -50,6 +50,16 @@ class AgentSpec:
     @classmethod
     def defaults(cls, count: int) -> list[AgentSpec]:
         return [cls(f"agent-{i}", attributes={"rack": f"r{i}", "zone": f"z{i % 2}"}) for i in range(count)]
+
+    @classmethod
+    def on_one_machine(cls, count: int) -> list[AgentSpec]:
+        """Their tasks bind real ports, so the first ten agents each have a part of the range to themselves."""
+        share = 1000 // min(count or 1, 10)
+        firsts = (31000 + i % 10 * share for i in range(count))
+        return [
+            replace(spec, ports=(first, first + share - 1))
+            for spec, first in zip(cls.defaults(count), firsts, strict=True)
+        ]
 
     def resources(self) -> Resources:
         entries = [_typed(name, getattr(self, name)) for name in ("cpus", "mem", "disk", "gpus")]
