@@ -48,8 +48,9 @@ $(BIN)/python:
 	touch $@
 
 # pymesos needs http-parser, whose shipped C file does not compile on Python 3.11 or later, so it is generated again.
+# Its setup.py imports `imp`, which Python 3.12 removed.
 .venv/.pymesos: | .venv/.installed
-	$(BIN)/pip install --quiet --disable-pip-version-check cython setuptools wheel
+	$(BIN)/pip install --quiet --disable-pip-version-check cython setuptools wheel 'zombie-imp; python_version >= "3.12"'
 	set -e; build=$$(mktemp -d); trap 'rm -rf "$$build"' EXIT; \
 	$(BIN)/pip download --quiet --disable-pip-version-check --no-deps --no-binary http-parser --no-build-isolation --dest "$$build" http-parser==0.9.0; \
 	tar -xzf "$$build"/*.tar.gz -C "$$build" --strip-components 1; \
