@@ -52,8 +52,8 @@ def token_of(name):
 
 def named_tokens(folder):
     tokens = {
-        "alice": {"can": "submit", "quotas": ["/ml"]},
-        "bob": {"can": "submit", "quotas": ["/web/shop", "/web/blog"], "users": ["www"]},
+        "alice": {"can": "submit", "quotas": ["/ml"], "max_priority": 5},
+        "bob": {"can": "submit", "quotas": ["/web/shop", "/web/blog"], "users": ["www"], "images": True},
         "eve": {"can": "read"},
         "root": {"can": "administer"},
     }

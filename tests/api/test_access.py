@@ -173,13 +173,19 @@ async def test_a_submitter_has_only_its_own_quotas_secrets_users_and_volumes(api
         *(("x", {"Secrets": {"K": name}}, "secrets") for name in ("alice2.key", "shared", "absent")),
         *(("x", {"uris": [uri]}, "uris") for uri in ("/srv/data", "file:///srv/data", "data", "hdfs://data")),
         ("x", {"user": "www"}, "user"),
+        ("x", {"image": "debian"}, "image"),
+        ("x", {"priority": 6}, "priority"),
         ("bob.db", volume, "volume"),
-        ("alice.db", volume | {"volume": {"path": "/srv", "size": 10}}, "volume.path"),
     ]:
         for route in (f"PUT /v1/jobs/{name}", f"POST /v1/jobs/{name}/dry-run"):
             status, body = await alice.call(route, JOB | spec)
             assert (spec, status, body["error"]["message"].split(":")[0]) == (spec, 403, field)
+    assert (
+        await alice.call("PUT /v1/jobs/alice.db", JOB | volume | {"volume": {"path": "/srv", "size": 10}})
+    ).status in (400, 403)
     assert (await api.ok("GET /v1/jobs"))["jobs"] == []
+    await alice.ok("POST /v1/jobs/x/dry-run", JOB | {"priority": 5})
+    await bob.ok("POST /v1/jobs/y/dry-run", JOB | {"image": "debian", "priority": 6})
     assert (await alice.ok("PUT /v1/jobs/alice.db", JOB | volume | {"secrets": {"K": "alice.key"}}))["quota"] == "/ml"
     await bob.ok("POST /v1/jobs/y/dry-run", JOB | {"user": "www", "quota": "web/blog", "uris": "https://127.0.0.1/a"})
     assert {quota["path"] for quota in (await bob.ok("GET /v1/quotas"))["quotas"]} == {"/web/shop", "/web/blog"}

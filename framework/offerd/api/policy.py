@@ -41,6 +41,8 @@ class Caller:
     can: Right
     quotas: tuple[str, ...] = ()
     users: tuple[str, ...] = ()
+    images: bool = False
+    max_priority: int | None = None
 
     def require(self, action: str) -> None:
         """`action` is an operation's name, or another route's path."""
@@ -68,7 +70,7 @@ class Tokens:
     def __init__(self, token: str, named: Mapping[str, TokenSettings]) -> None:
         self._callers = {_digest(token): Caller(ADMINISTRATOR, "administer")}
         for name, settings in named.items():
-            caller = Caller(name, settings.can, settings.quotas, settings.users)
+            caller = Caller(name, settings.can, settings.quotas, settings.users, settings.images, settings.max_priority)
             if (first := self._callers.setdefault(_digest(settings.token.get_secret_value()), caller)) is not caller:
                 raise ConfigError(f"api.tokens.{name}: it has the same token as {first.name}")
 

@@ -68,6 +68,8 @@ class TokenSettings(Model):
         tuple[QuotaPath, ...], BeforeValidator(lambda paths: paths.split(",") if isinstance(paths, str) else paths)
     ] = Field((), description="Where a submitter's jobs may go: these quotas and those below them")
     users: TextList = Field((), description="Those of `tasks.allowed_users` that a submitter's jobs may run as")
+    images: bool = Field(False, description="Let a submitter's jobs name an image, which can give it root on agents")
+    max_priority: int | None = Field(None, description="The highest `priority` that a submitter's jobs may have")
 
     @cached_property
     def token(self) -> SecretStr:
@@ -78,8 +80,8 @@ class TokenSettings(Model):
         _ = self.token  # a wrong file shows now
         if self.can == "submit" and not self.quotas:
             raise ValueError('a submitter needs `quotas`; ["/"] allows all')
-        if self.can != "submit" and (self.quotas or self.users):
-            raise ValueError('`quotas` and `users` go with can = "submit" only')
+        if self.can != "submit" and (self.quotas or self.users or self.images or self.max_priority is not None):
+            raise ValueError('`quotas`, `users`, `images` and `max_priority` go with can = "submit" only')
         return self
 
 

@@ -98,6 +98,10 @@ class Submitter:
             yield f"{field}: only an administrator may set it"
         if spec.user and spec.user not in self._caller.users:
             yield f"user: {spec.user!r} is not in api.tokens.{name}.users"
+        if spec.image and not self._caller.images:
+            yield f"image: it needs api.tokens.{name}.images, since Mesos runs parts of such a task as root"
+        if (highest := self._caller.max_priority) is not None and spec.priority > highest:
+            yield f"priority: {name} may use at most {highest}"
         if not all(file.startswith(f"{name}.") for file in spec.secrets.values()):
             yield f"secrets: {name} may use only files whose names start with `{name}.`"
         if spec.volume and not spec.name.startswith(f"{name}."):
