@@ -18,6 +18,7 @@ from offerd.hosts.service import Hosts
 from offerd.mesos.transport import HttpTransport
 from offerd.model.errors import ConfigError, OfferdError
 from offerd.node import Node
+from offerd.store.base import TornDown
 from offerd.store.folder import StateFolder
 
 log = logging.getLogger(__name__)
@@ -129,7 +130,11 @@ async def _unless(stop: asyncio.Event, step: Coroutine[Any, Any, Core]) -> Core 
         signalled.cancel()
         work.cancel()
         await asyncio.wait([work])
-    return None if work.cancelled() else work.result()
+    try:
+        return None if work.cancelled() else work.result()
+    except TornDown as error:
+        log.info("stopping: %s", error)
+        return None
 
 
 async def _first(events: dict[str, asyncio.Event]) -> None:

@@ -49,7 +49,8 @@ class Node:
         self._plugins = plugins
         self._socket: socket.socket | None = None
         self._advertised: str | None = None
-        self._has_joined = False
+        self._standby = Standby(config.mesos)
+        self._shared: SharedStore | None = None
 
     @contextmanager
     def bound(self) -> Iterator[None]:
@@ -90,16 +91,22 @@ class Node:
     async def _await_election(self, stack: AsyncExitStack, address: ZkAddress) -> Core:
         from offerd.store.shared import SharedStore  # only ZooKeeper's users pay for importing kazoo
 
-        standby = Standby(self._config.mesos)
-        shared = SharedStore(address, self._config.store, standby.report)
-        if not self._has_joined:
-            await self._join(shared, standby)
+        if self._shared is None:
+            self._shared = SharedStore(address, self._config.store, self._standby.report)
+            await self._join(self._shared)
             self._folder.note_store(str(address))
-        async with self._standing_by(standby):
-            store = await stack.enter_async_context(shared.elected(self._advertised))
-            return await stack.enter_async_context(Core.open(self._config, store, self._transport, fence=store.term))
+        async with self._standing_by():
+            store = await stack.enter_async_context(self._shared.elected(self._advertised))
+            core = await stack.enter_async_context(Core.open(self._config, store, self._transport, fence=store.term))
 
-    async def _join(self, shared: "SharedStore", standby: Standby) -> None:
+        async def stop_the_standbys() -> None:
+            if core.hosts.backend.torn_down.is_set():
+                await store.note_teardown()
+
+        stack.push_async_callback(stop_the_standbys)
+        return core
+
+    async def _join(self, shared: "SharedStore") -> None:
         """Clients wait a moment for the shared token. If ZooKeeper is slow, the folder's copy serves meanwhile."""
         shares_token = self._socket is not None and self._config.api.token is None
         if shares_token and self._config.store.open_nodes:
@@ -108,22 +115,21 @@ class Node:
         try:
             await asyncio.wait([joining], timeout=JOIN_SECONDS)
             if not joining.done():
-                async with self._standing_by(standby):
+                async with self._standing_by():
                     await joining
         finally:
             joining.cancel()
         if token := joining.result():
             self._folder.adopt_token(token)
-        self._has_joined = True
 
     @asynccontextmanager
-    async def _standing_by(self, standby: Standby) -> AsyncIterator[None]:
+    async def _standing_by(self) -> AsyncIterator[None]:
         async def refuse(_: web.Request) -> web.Response:
-            raise standby.refusal()
+            raise self._standby.refusal()
 
         async with AsyncExitStack() as stack:
             if self._socket:
-                hosts = Hosts(None, remote=standby)
+                hosts = Hosts(None, remote=self._standby)
                 app = make_app(hosts, [Jobs.of(hosts)], self._token(), [], self._config.api.tokens)
                 app.router.add_get(CONSOLE_PATH, refuse)
                 await stack.enter_async_context(listening(app, self._socket, self._config.api))

@@ -103,6 +103,23 @@ async def test_a_paused_leader_wakes_as_a_standby_and_starts_nothing(mesos, pair
     assert state(old, "kept") == "succeeded"
 
 
+def test_a_teardown_stops_the_standbys_too_and_a_later_start_has_a_new_id(mesos, pair, start_node, tmp_path):
+    leader, standby = pair(mesos.address)
+    third = start_node(Member(tmp_path, mesos.address, leader.store))
+    until(lambda: third.follows(leader))
+    framework = leader.status()["framework_id"]
+    assert leader.cli("teardown", "--yes").returncode == 0
+    assert [member.process.wait(30) for member in (leader, standby, third)] == [0, 0, 0]
+    assert all("torn down" in member.log and "subscribed" not in member.log for member in (standby, third))
+
+    until(standby.start().ready)
+    assert standby.status()["framework_id"] != framework
+    leader.start()
+    until(lambda: leader.follows(standby))
+    standby.stop()
+    until(leader.ready)
+
+
 def test_the_settings_in_the_manual_are_valid(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     manual = (Path(__file__).parents[2] / "docs/high-availability.md").read_text()

@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 
 import msgspec
 
-from offerd.model.errors import ConfigError
+from offerd.model.errors import ConfigError, Unavailable
 
 FORMAT_VERSION = 1
 
@@ -14,6 +14,10 @@ Batch = Mapping[str, Mapping[str, object | None]]
 """Kind, then key, to a record that msgspec encodes as a JSON object. None deletes it."""
 Records = dict[str, dict[str, msgspec.Raw]]
 """Kind, then key, to the record's JSON."""
+
+
+class TornDown(Unavailable):
+    """The framework that a standby waited to lead is no more, and it must not register another."""
 
 
 class Store(Protocol):

@@ -13,6 +13,7 @@ from offerd.store import frames
 from offerd.store.base import FORMAT_VERSION, Records, require_known_format
 
 EPOCH, LEADER, TOKEN, MANIFEST, LOG, PARTS = "epoch", "leader", "token", "manifest", "log", "parts"
+TEARDOWN = "teardown"
 PART_BYTES = 512 * 1024  # half of what ZooKeeper takes in one request
 
 
@@ -82,7 +83,8 @@ async def prepare(zookeeper: ZooKeeper, is_open: bool) -> None:
             await zookeeper.call(client.set_acls_async, root, client.default_acl)
         transaction = client.transaction()
         transaction.set_data(root, msgspec.json.encode(Marker(FORMAT_VERSION)))
-        for name, data in {EPOCH: b"", MANIFEST: msgspec.json.encode(Manifest()), LOG: b"0", PARTS: b""}.items():
+        manifest = msgspec.json.encode(Manifest())
+        for name, data in {EPOCH: b"", MANIFEST: manifest, LOG: b"0", PARTS: b"", TEARDOWN: b""}.items():
             transaction.create(zookeeper.path(name), data)
         if (failure := await zookeeper.commit(transaction)) and not isinstance(failure[1], NodeExistsError):
             raise failure[1]

@@ -9,10 +9,10 @@ from typing import TypeVar
 from kazoo.exceptions import KazooException  # type: ignore[import-untyped]
 
 from offerd.mesos.zk_address import ZkAddress
-from offerd.mesos.zookeeper import RETRY_SECONDS, NoReply, ZooKeeper
+from offerd.mesos.zookeeper import RETRY_SECONDS, Node, NoReply, ZooKeeper
 from offerd.model.errors import ConfigError, Conflict, NotFound, StoreUnavailable
 from offerd.store import layout
-from offerd.store.base import Records, closing
+from offerd.store.base import Records, TornDown, closing
 from offerd.store.election import Candidate, Term, contend, shared_token
 from offerd.store.settings import StoreSettings
 from offerd.store.zookeeper import ZooKeeperStore
@@ -29,28 +29,34 @@ class SharedStore:
         self._settings = settings
         self._report = report
         self._situation = ""
+        self._teardown: Node | None = None
+        """As it was on joining."""
 
     async def join(self, token: str | None) -> str | None:
         """Make the store or check it, without changing one that exists. Given a token, return the shared one."""
         async with self._session() as zookeeper:
             await self._patiently(zookeeper, lambda: layout.prepare(zookeeper, self._settings.open_nodes))
             await self._patiently(zookeeper, lambda: layout.read(zookeeper))
+            self._teardown = await self._last_teardown(zookeeper)
             return await self._patiently(zookeeper, lambda: shared_token(zookeeper, token)) if token else None
 
     @asynccontextmanager
     async def elected(self, url: str | None) -> AsyncIterator[ZooKeeperStore]:
-        """Wait to become the leader. Leaving resigns."""
+        """Wait to become the leader. Leaving resigns. Raises `TornDown` after a teardown since `join`."""
         while True:
             async with self._session() as zookeeper:
                 term = await self._await_turn(zookeeper, Candidate(url))
                 self._tell("it has been elected, and is loading the state")
                 async with term.kept():
+                    if self._teardown and self._teardown != await self._last_teardown(zookeeper):
+                        raise TornDown("the framework was torn down while this daemon stood by")
                     if store := await self._load(term):
                         log.info("leading, in epoch %d", term.epoch)
                         async with closing(store):
                             yield store
                         if term.ended.is_set():
                             log.warning("no longer the leader: %s", term.reason)
+                            self._tell("it has lost its place, and is reaching ZooKeeper")
                         return
 
     async def read(self) -> Records:
@@ -83,6 +89,9 @@ class SharedStore:
             self._tell(f"the leader is {found.url or 'a process that serves no API'}", found.url)
             await zookeeper.next_change(zookeeper.timeout)
         return found
+
+    async def _last_teardown(self, zookeeper: ZooKeeper) -> Node | None:
+        return await self._patiently(zookeeper, lambda: zookeeper.get(layout.TEARDOWN))
 
     async def _load(self, term: Term) -> ZooKeeperStore | None:
         store = await self._patiently(term.zookeeper, lambda: ZooKeeperStore.open(term))

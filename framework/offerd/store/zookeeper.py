@@ -17,7 +17,7 @@ from offerd.model.errors import StoreUnavailable
 from offerd.store import frames, layout
 from offerd.store.base import Batch, Records
 from offerd.store.election import Term
-from offerd.store.layout import LOG, MANIFEST, PART_BYTES, PARTS, Contents, Manifest, Segment
+from offerd.store.layout import LOG, MANIFEST, PART_BYTES, PARTS, TEARDOWN, Contents, Manifest, Segment
 
 log = logging.getLogger(__name__)
 MAX_LOG_ENTRIES = 256
@@ -63,6 +63,10 @@ class ZooKeeperStore:
             except asyncio.CancelledError:
                 self.term.end("a write was abandoned, and may yet land")
                 raise
+
+    async def note_teardown(self) -> None:
+        """Each daemon that has joined by now stops when its turn comes."""
+        await self.term.commit(lambda transaction: transaction.set_data(self._path(TEARDOWN), b"%d" % self.term.epoch))
 
     async def close(self) -> None:
         if self._compaction:
