@@ -7,6 +7,7 @@ import time
 import pymesos
 
 from tests.daemon.helpers import master_tasks, status_when
+from tests.ha.support import await_quorum
 from tests.support.mesos import Agent, Master, ZooKeeper, free_port
 from tests.support.polling import eventually
 from tests.support.world import launch
@@ -88,6 +89,7 @@ async def test_redirects_and_a_master_election(start_node, embed, tmp_path):
     zookeeper = start_node(ZooKeeper(tmp_path))
     masters = [start_node(Master(tmp_path, zookeeper=zookeeper, quorum=2)) for _ in range(3)]
     start_node(Agent(tmp_path, zookeeper))
+    await_quorum(masters)
     leader = await eventually(lambda: next((master for master in masters if master.leading()), None), 90)
     followers = [master for master in masters if master is not leader]
     hosts = await embed(",".join(master.address for master in followers))
