@@ -90,3 +90,20 @@ def test_quotas_and_switches(dev):
     assert dev.row("preempting", "scheduler") == ["preempting", "no"]
     assert dev.json("preemptor", "start")["preempting"]
     assert dev.out("release-brake") == "the brake was not on\n"
+
+
+def test_a_job_shows_its_constraints_as_typed_and_why_a_member_ended(dev):
+    gang = {"name": "pair", "instances": 2, "gang": True, "where": {"rack": ["r0", "r1"], "zone": {"not": "x"}}}
+    submit(dev, gang | {"command": '[ "$OFFERD_RANK" = 0 ] && sleep 60'}, flags=["--wait"])
+    shown = dev.out("job", "pair")
+    assert "rack=r0,r1 zone!=x" in shown and "ended with its gang" in shown
+
+
+def test_only_the_update_that_was_rolled_back_fails(dev):
+    good = {"name": "web", "kind": "service", "command": "sleep 600"}
+    assert submit(dev, good, flags=["--wait"]).returncode == 0
+    bad = submit(dev, good | {"command": "exit 1"}, flags=["--wait"])
+    assert bad.returncode == 1 and "rolled back" in bad.stderr
+    assert submit(dev, good, flags=["--wait"]).returncode == 0
+    assert dev.cli("scale", "web", 2, "--wait").returncode == 0
+    assert dev.cli("wait", "web").returncode == 1

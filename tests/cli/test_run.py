@@ -101,6 +101,7 @@ def test_a_slip_runs_nothing(dev):
     for args, hint in {
         ("--", "echo hi"): "--shell",
         ("echo", "hi", "--cpus", "2"): "`--`",
+        ("--cpus", "2", "python3", "-c", "pass"): "put `--` before the command",
         ("--mem", "lots", "--", "true"): "not a size",
         ("--where", "zone", "--", "true"): "zone=a",
         ("--env", "NOT_SET_HERE", "--", "true"): "NOT_SET_HERE",

@@ -5,7 +5,7 @@ import pkgutil
 import signal
 import sys
 
-from cyclopts import App, CycloptsError, Group, Parameter
+from cyclopts import App, CycloptsError, Group, Parameter, UnknownOptionError
 
 from offerd.cli.text import complain
 from offerd.model import errors
@@ -115,7 +115,9 @@ def main() -> None:
         finally:
             sys.stdout.flush()
     except CycloptsError as error:
-        complain(" ".join(str(error).split()))
+        lacks_dashes = isinstance(error, UnknownOptionError) and sys.argv[1] == "run" and "--" not in sys.argv
+        hint = " If it is the command's own, put `--` before the command." if lacks_dashes else ""
+        complain(" ".join(str(error).split()) + hint)
         sys.exit(USAGE)
     except errors.OfferdError as error:
         complain(str(error))

@@ -82,6 +82,6 @@ def warn(view: Json) -> None:
 def report(client: Client, view: Json, done: str, wait: bool = False) -> None:
     warn(view)
     if wait:
-        wait_for(client, [view["name"]])
+        wait_for(client, [view["name"]], [view])
     else:
         client.show(view, lambda: plain(f"{view['name']}: {done}"))

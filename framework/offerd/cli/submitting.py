@@ -48,7 +48,7 @@ def submit(
         if not client.json:
             print(plain(f"{draft.name}: {outcome}"))
     if wait:
-        wait_for(client, list(before))
+        wait_for(client, list(before), views.values())
     elif client.json:
         client.show({"jobs": [views[name] for name in before]}, str)
     return None

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, TypeVar
 
@@ -72,8 +72,12 @@ class Explainer:
         self._cause, self._due = why["cause"], time.monotonic() + EXPLAIN_SECONDS
 
 
-def wait_for(client: Client, names: list[str]) -> None:
-    """Print each job's end, and fail unless all have succeeded. A service's end, here, is that all of it serves."""
+def wait_for(client: Client, names: list[str], replies: Iterable[Json] = ()) -> None:
+    """Print each job's end, and fail unless all have succeeded. A service's end, here, is that all of it serves.
+
+    `replies` are those to the requests just made. If one tried no update, an earlier rollback is not its failure.
+    """
+    not_updated = {reply["name"] for reply in replies if not (reply["updating"] or reply["warning"])}
     jobs = {name: client.get("/v1/jobs/{}", name, limit=1) for name in names}
     explainers = {name: Explainer(client, name) for name in jobs}
     waiting = list(jobs)
@@ -88,7 +92,7 @@ def wait_for(client: Client, names: list[str]) -> None:
     lines = (plain(f"{name}: {job['state']} ({job_text.counts(job)})") for name, job in jobs.items())
     client.show({"jobs": list(jobs.values())}, lambda: "\n".join(lines))
     for name, job in jobs.items():
-        if job["state"] in ("failed", "killed") or job["update_failure"]:
+        if job["state"] in ("failed", "killed") or (job["update_failure"] and name not in not_updated):
             raise OfferdError(f"{name}: {' '.join(client.get('/v1/jobs/{}/why', name)['reasons'])}")
 
 

@@ -41,7 +41,7 @@ ATTEMPTS: Columns = {
     "STATE": lambda attempt: attempt["task"]["state"].removeprefix("TASK_").lower(),
     "STARTED": lambda attempt: moment(attempt["task"]["started_at"]),
     "ENDED": lambda attempt: moment(attempt["task"]["ended_at"]),
-    "ENDING": "ending",
+    "ENDING": lambda attempt: "ended with its gang" if attempt["ending"] == "gang" else attempt["ending"],
 }
 ENDPOINTS: Columns = {"INSTANCE": "instance", "HOST": "hostname", "ADDRESS": "address", "PORTS": "ports"}
 QUOTAS: Columns = {
@@ -68,9 +68,14 @@ def job(entry: Entry) -> str:
     if isinstance(spec.get("command"), list | tuple):
         spec["command"] = shlex.join(spec["command"])
     spec |= {"resources": quantities(spec.get("resources", {})), "env": list(spec.get("env", ()))}
+    spec["where"] = " ".join(
+        f"{name}{'!=' if test == 'not' else '='}{','.join(values)}"
+        for name, condition in spec.get("where", {}).items()
+        for test, values in condition.items()
+    )
     head = {"name": entry["name"], "kind": entry["kind"], "state": state(entry), "instances": counts(entry)}
     head |= {name: entry[name] for name in ("owner", "submitted_at", "ended_at", "update_failure")}
-    text = fields({name: value for name, value in (head | spec | head).items() if value not in (None, [], {})})
+    text = fields({name: value for name, value in (head | spec | head).items() if value not in (None, "", [], {})})
     attempts, total = entry["attempts"], entry["attempts_total"]
     more = f"\n{len(attempts):,} of {total:,} attempts" if len(attempts) < total else ""
     return f"{text}\n\n{table(ATTEMPTS, attempts)}{more}" if attempts else text
