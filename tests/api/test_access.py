@@ -180,9 +180,8 @@ async def test_a_submitter_has_only_its_own_quotas_secrets_users_and_volumes(api
         for route in (f"PUT /v1/jobs/{name}", f"POST /v1/jobs/{name}/dry-run"):
             status, body = await alice.call(route, JOB | spec)
             assert (spec, status, body["error"]["message"].split(":")[0]) == (spec, 403, field)
-    assert (
-        await alice.call("PUT /v1/jobs/alice.db", JOB | volume | {"volume": {"path": "/srv", "size": 10}})
-    ).status in (400, 403)
+    outside = volume | {"volume": {"path": "/srv", "size": 10}}
+    assert (await alice.call("PUT /v1/jobs/alice.db", JOB | outside)).status == 400
     assert (await api.ok("GET /v1/jobs"))["jobs"] == []
     await alice.ok("POST /v1/jobs/x/dry-run", JOB | {"priority": 5})
     await bob.ok("POST /v1/jobs/y/dry-run", JOB | {"image": "debian", "priority": 6})

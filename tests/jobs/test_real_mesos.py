@@ -170,7 +170,7 @@ async def test_a_volume_keeps_its_data_through_an_update_a_crash_and_a_restart(s
 
     async def deploy(version):
         command = f"echo {version} >> data/log; cp data/log {seen}; exec sleep 600"
-        await site.submit("db", command, kind="service", volume={"path": "data", "size": "16m"})
+        await site.submit("db", command, kind="service", volume={"path": "./data/", "size": "16m"})
 
     def has_seen(*versions):
         return eventually(lambda: seen.exists() and tuple(seen.read_text().split()) == versions, PATIENCE)

@@ -106,8 +106,6 @@ class Submitter:
             yield f"secrets: {name} may use only files whose names start with `{name}.`"
         if spec.volume and not spec.name.startswith(f"{name}."):
             yield f"volume: it outlives its job and is found by the job's name, so start that with `{name}.`"
-        if spec.volume and spec.volume.path.startswith("/"):
-            yield "volume.path: it must be relative to the sandbox"
         if not all(uri.startswith(("http://", "https://")) for uri in spec.uris):
             yield "uris: only http:// and https://, since the agent would read any other with its own rights"
 

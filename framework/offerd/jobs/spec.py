@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, Wi
 
 from offerd.jobs.settings import QuotaPath, resource_names
 from offerd.model.filters import Textual, as_text
-from offerd.model.launches import Port, ProcessText, VariableName
+from offerd.model.launches import MountName, Port, ProcessText, VariableName
 from offerd.model.units import Duration, Quantities, Size
 from offerd.model.validation import Model, Name, describe
 
@@ -105,16 +105,8 @@ class HealthCheck(Section):
 
 
 class JobVolume(Section):
-    path: Annotated[str, Field(pattern=r"^[^\x00]+$")] = Field(
-        description="Where the task sees it, relative to its sandbox"
-    )
+    path: MountName = Field(description="The name of its folder in the task's sandbox, with no slash")
     size: Size = Field(gt=0, description="Such as `10GiB`; a bare number is in MiB")
-
-    @model_validator(mode="after")
-    def _stays_inside(self) -> Self:
-        if ".." in self.path.split("/"):
-            raise ValueError("path may not contain '..'")
-        return self
 
 
 class Update(Section):

@@ -32,6 +32,14 @@ def _without_nul(text: str) -> str:
     return text
 
 
+def mount_name(path: str) -> str:
+    """Given a path with a slash, an agent starts the task without its volume, and tells only its own log."""
+    name = path.removeprefix("./").removesuffix("/")
+    if "/" in name or name in ("", ".", ".."):
+        raise ValueError("Mesos mounts a volume only directly in the sandbox; give a name with no slash, like `data`")
+    return name
+
+
 def _sendable(message: dict[str, Any]) -> dict[str, Any]:
     try:
         copy: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(message))
@@ -53,6 +61,7 @@ def _as_uri(uri: object) -> object:
 
 MesosId = Annotated[IdText, AfterValidator(_valid_mesos_id)]
 ProcessText = Annotated[Textual, AfterValidator(_without_nul)]
+MountName = Annotated[str, Field(pattern=r"^[^\x00]+$"), AfterValidator(mount_name)]
 JsonObject = Annotated[dict[str, Any], AfterValidator(_sendable)]
 """Passed to Mesos as it is."""
 VariableName = Annotated[str, Field(pattern=r"^[^=\x00]+$")]
@@ -110,6 +119,13 @@ class CommandInfo(MesosMessage):
     ] = Environment.model_construct()
     uris: tuple[Annotated[Uri, BeforeValidator(_as_uri, json_schema_input_type=Uri | str)], ...] = ()
     user: Name | None = None
+
+    @cached_property
+    def mesos_json(self) -> dict[str, Any]:
+        """Mesos runs an image's entry point only if there is neither a value, even a blank one, nor a shell."""
+        if self.value and self.value.strip():
+            return self.model_dump(exclude_none=True)
+        return self.model_dump(exclude_none=True, exclude={"value"}) | {"shell": False}
 
 
 class DockerImage(Model):
@@ -289,7 +305,7 @@ class TaskConfig(CamelModel):
 
 class Volume(CamelModel):
     id: Annotated[MesosId, Field(pattern=r"^\S+$")]
-    container_path: Annotated[str, Field(min_length=1)] | None = None
+    container_path: MountName | None = None
     resource: MesosResources = ()
 
 

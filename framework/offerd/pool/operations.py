@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from offerd.model.errors import Conflict, InvalidRequest
 from offerd.model.filters import label_dict
-from offerd.model.launches import Volume
+from offerd.model.launches import Volume, mount_name
 from offerd.model.messages import Disk, Id, Labels, Mount, Persistence, Reservation, Resource
 from offerd.model.replies import OperationOutcome
 from offerd.model.requests import OfferOperation
@@ -97,8 +97,10 @@ class OperationPlanner:
             raise InvalidRequest(f"volume {volume.id}: its resource must be one amount of disk")
         (wanted,) = volume.resource
         path = volume.container_path or (wanted.disk and wanted.disk.volume and wanted.disk.volume.container_path)
-        if not path or ".." in path.split("/"):
-            raise InvalidRequest(f"volume {volume.id}: it needs a containerPath, without '..'")
+        try:
+            path = mount_name(path or "")
+        except ValueError as error:
+            raise InvalidRequest(f"volume {volume.id}: it needs a containerPath. {error}") from None
         if self._is_made("CREATE", tag, {"disk": amount_of(wanted) / MILLI}):
             return
         labels = labels or reservation_labels(wanted)

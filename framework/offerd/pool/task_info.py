@@ -33,9 +33,7 @@ def task_info(
     for port in config.ports:
         variables[port_variable(port)] = str(record.ports[port.name])
 
-    command = dict(config.command.mesos_json) if config.command else {}
-    if command.get("value") is None:  # the image's entry point
-        command["shell"] = False
+    command: Json = dict(config.command.mesos_json) if config.command else {"shell": False}
     entries: list[object] = list(starmap(_Variable, variables.items()))
     if own := command.get("environment", {}).get("variables"):
         entries[:0] = [entry for entry in own if entry["name"] not in variables]
@@ -85,7 +83,9 @@ def _health_check(check: HealthCheckConfig, record: TaskRecord, environment: Jso
     if check.grace_period_secs is not None:
         info["grace_period_seconds"] = check.grace_period_secs
     if command := check.command_check:
-        shared = {} if command.unshare_environments else {"environment": environment}
+        # The checker resolves no secrets, and would set them to nothing in place of those that it inherits.
+        plain = [entry for entry in environment["variables"] if isinstance(entry, _Variable) or "value" in entry]
+        shared = {} if command.unshare_environments else {"environment": {"variables": plain}}
         info |= {"type": "COMMAND", "command": {"value": command.command, "shell": True} | shared}
     elif http := check.http_check:
         info |= {"type": "HTTP", "http": {"scheme": http.scheme, "port": number(http.port), "path": http.path}}
