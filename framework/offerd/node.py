@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from aiohttp import web
+from prometheus_client.core import GaugeMetricFamily, Metric
 from yarl import URL
 
 from offerd.api.listener import bound, listening
@@ -37,6 +38,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 JOIN_SECONDS = 2
+
+
+async def _role(leads: bool) -> list[Metric]:
+    return [GaugeMetricFamily("offerd_leader", "Whether this daemon leads; a standby gives 0", leads)]
 
 
 class Node:
@@ -77,6 +82,7 @@ class Node:
             store = await stack.enter_async_context(closing(await SqliteStore.open(self._folder.database)))
             core = await stack.enter_async_context(Core.open(self._config, store, self._transport))
         measures = [partial(core.actor.ask, measure, core.hosts.backend), partial(measure_jobs, core.scheduler)]
+        measures.append(partial(_role, leads=True))
         if self._socket:
             app = make_app(core.hosts, [core.jobs], self._token(), measures, self._config.api.tokens)
             await stack.enter_async_context(console(app, core.hosts, self._config.console))
@@ -130,7 +136,9 @@ class Node:
         async with AsyncExitStack() as stack:
             if self._socket:
                 hosts = Hosts(None, remote=self._standby)
-                app = make_app(hosts, [Jobs.of(hosts)], self._token(), [], self._config.api.tokens)
+                app = make_app(
+                    hosts, [Jobs.of(hosts)], self._token(), [partial(_role, leads=False)], self._config.api.tokens
+                )
                 app.router.add_get(CONSOLE_PATH, refuse)
                 await stack.enter_async_context(listening(app, self._socket, self._config.api))
             yield

@@ -49,6 +49,7 @@ async def test_a_standby_points_to_the_leader_and_takes_over(mesos, pair, tmp_pa
     leader, standby = pair(mesos.address, "--plugin", "marking:main", "--log-level", "debug")
     assert standby.token == leader.token
     assert [standby.http("GET", path)[0] for path in ("/healthz", "/readyz", "/metrics")] == [200, 503, 200]
+    assert "offerd_leader 0.0" in standby.http("GET", "/metrics")[1]
     assert standby.status()["leader"] is False
     for method, path in [
         ("GET", "/v1/tasks"),

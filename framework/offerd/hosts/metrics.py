@@ -77,6 +77,7 @@ def measure(backend: Backend) -> list[Metric]:
         offered,
         states,
         calls,
+        *actor.journal.latency.collect(),
         labelled("task_allocation", "What our tasks use", "kind", to_quantities(running)),
         labelled("pool_hosts", "Hosts, by status", "status", hosts),
         labelled("cluster_capacity", "The active agents' resources", "kind", capacity),

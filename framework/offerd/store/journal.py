@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import msgspec
+from prometheus_client import Histogram
 
 from offerd.model.errors import ConfigError, StoreUnavailable
 from offerd.store.base import Batch, Store
@@ -28,6 +29,8 @@ class Journal:
         self._flushes: set[asyncio.Future[StoreUnavailable | None]] = set()
         self._stopped: StoreUnavailable | None = None
         self.problem: str | None = None
+        buckets = (0.001, 0.0025, *Histogram.DEFAULT_BUCKETS)
+        self.latency = Histogram("offerd_store_commit_seconds", "Writes of one batch", registry=None, buckets=buckets)
 
     async def load(self, kind: str, record_type: type[T]) -> dict[str, T]:
         decode = msgspec.json.Decoder(record_type).decode
@@ -83,7 +86,8 @@ class Journal:
         self._writing = True
         try:
             if batch:
-                await self._store.write(batch)
+                with self.latency.time():
+                    await self._store.write(batch)
         except StoreUnavailable as error:
             failure = error
             newer, self._writes = self._writes, batch
