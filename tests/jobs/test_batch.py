@@ -221,7 +221,7 @@ async def test_a_dry_run_and_why_give_the_same_cause(fields, cause, words):
         dry = await world.jobs.dry_run("a", command=FOREVER, **fields)
         assert (await world.jobs.list_jobs()).total == 1
         job = await world.submit("a", **fields)
-        assert bool(job.warning) == (cause == "impossible")
+        assert bool(job.warning) == (cause != "hosts")
         for answer in (dry, await world.jobs.why("a")):
             assert (answer.cause, answer.position) == (cause, 1) and words in " ".join(answer.reasons)
 

@@ -51,15 +51,26 @@ async def test_an_update_is_in_place_and_a_restart_repeats_none_of_it():
         assert await world.endings("web") == ["update", None] * 4
 
 
-@pytest.mark.parametrize(("fields", "words"), [({"command": "sleep 1"}, "ended"), ({"cpus": 64}, "within 600 s")])
+@pytest.mark.parametrize(("fields", "words"), [({"cpus": 64}, "too small"), ({"cpus": 3}, "quota /a cannot admit")])
+@virtual
+async def test_an_update_that_could_never_start_stops_no_instance(fields, words):
+    async with JobWorld() as world:
+        await world.teams(a={"reservation": {"cpus": 2}})
+        good = await deploy(world, "v1", instances=1, quota="a", settle=10)
+        reply = await deploy(world, "v2", instances=1, quota="a", settle=620, **fields)
+        assert words in reply.warning and words in reply.update_failure and reply.spec == good.spec
+        assert await world.endings("web") == [None]
+
+
+@pytest.mark.parametrize(("fields", "words"), [({"command": "sleep 1"}, "ended"), ({"cpus": 4}, "within 600 s")])
 @virtual
 async def test_a_failed_update_is_rolled_back(fields, words):
-    async with JobWorld() as world:
+    async with JobWorld(agents=1) as world:
         good = await deploy(world, "v1", settle=10)
         watch = Availability(world.hosts, "web")
         reply = await deploy(world, **{"command": "v2"} | fields, settle=620)
         job = await world.jobs.get_job("web")
-        assert bool(reply.warning) == ("cpus" in fields)
+        assert reply.warning is None
         assert words in job.update_failure and job.spec == good.spec
         assert watch.stop() == 3 and len(world.running("web")) == 4
 
@@ -80,9 +91,9 @@ async def test_an_instance_is_proven_from_when_it_is_healthy_not_from_its_start(
 
 @virtual
 async def test_killing_a_service_in_an_update_leaves_no_host_held():
-    async with JobWorld() as world:
+    async with JobWorld(agents=1) as world:
         await deploy(world, "v1", settle=10)
-        await deploy(world, "v2", cpus=64)
+        await deploy(world, "v2", cpus=4)
         assert await world.holds()
         await world.jobs.kill_job("web")
         await sleep(1)

@@ -38,8 +38,14 @@ class JobOperations(SchedulerService):
     @operation("PUT /v1/jobs/{name}", fields=JobSpec)
     async def submit(self, name: JobName, **fields: Any) -> JobView:
         """Submit a job, or update a service. The same spec again changes nothing, even after the job has ended."""
-        job = self._table.submit(self._checked(name, fields), self.owner)
-        return await self._committed(job)
+        spec = self._checked(name, fields)
+        failure = await self._doomed_update(spec)
+        job = self._table.submit(spec, self.owner)
+        if failure is None:
+            return await self._committed(job)
+        self._table.roll_back(job, failure)
+        await self._commit()
+        return view(job, warning=f"the update was rolled back before it began: {failure}")
 
     @operation("POST /v1/jobs/{name}/dry-run", fields=JobSpec)
     async def dry_run(self, name: JobName, **fields: Any) -> Why:
@@ -161,6 +167,22 @@ class JobOperations(SchedulerService):
         if job.record.outcome or (job.usage and not job.record.last_good):
             return view(job)
         lane = self._table.queue.lanes.get(lane_key(job))
-        return view(
-            job, warning=lane.impossible if lane and lane.checked_at else await obstacle(self.backend.hosts, job)
-        )
+        impossible = lane.impossible if lane and lane.checked_at else await obstacle(self.backend.hosts, job)
+        return view(job, warning=impossible or await self._quota_obstacle(job))
+
+    async def _doomed_update(self, spec: JobSpec) -> str | None:
+        """Why a running service's new version could never start. No instance is to be stopped for such a one."""
+        job = self._table.jobs.get(spec.name)
+        if not (job and job.usage and job.spec.is_service and not job.defect and spec.version != job.spec.version):
+            return None
+        draft = self._table.draft(spec)
+        failure = await obstacle(self.backend.hosts, draft) or await self._quota_obstacle(draft)
+        if self._table.jobs.get(spec.name) is not job:  # the caller's rights were checked against that one
+            raise Conflict(f"job {spec.name} was replaced meanwhile; submit it again")
+        return failure
+
+    async def _quota_obstacle(self, job: Job) -> str | None:
+        quotas = self._table.quotas
+        if quotas.specs and not quotas.capacity:
+            await self.backend.refresh_quotas()
+        return quotas.obstacle(job) if quotas.capacity else None

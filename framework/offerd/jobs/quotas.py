@@ -152,6 +152,17 @@ class Quotas:
             for kind, amount in job.unit_amounts.items()
         )
 
+    def obstacle(self, job: Job) -> str | None:
+        """Why its quota would not admit it even with nothing else running."""
+        for bound in self._bounds(job.spec, borrowing=True) if self.specs else ():
+            for kind, amount in job.unit_amounts.items():
+                if bound.name != ENTITLEMENT and amount > (allowed := bound.allowed.get(kind, amount)):
+                    return (
+                        f"quota {bound.quota.path} cannot admit it: its {bound.name} is"
+                        f" {allowed / MILLI:.10g} {kind}, and the job needs {amount / MILLI:.10g}"
+                    )
+        return None
+
     def _bounds(self, spec: JobSpec, borrowing: bool) -> Iterator[Bound]:
         leaf = self.leaf(spec)
         usage = leaf.usage

@@ -126,6 +126,14 @@ class JobTable:
         self._respecify(job, spec)
         return job
 
+    def roll_back(self, job: Job, failure: str) -> None:
+        """Undo the update that is under way, if one is."""
+        if last_good := job.record.last_good:
+            log.warning("rolling back the update of %s: %s", job.name, failure)
+            job.record = replace(job.record, last_good=None, update_failure=failure)
+            spec, defect = read_stored(last_good | {"instances": job.spec.instances})
+            self._respecify(job, job.spec if defect else spec)
+
     def rerun(self, name: str) -> Job:
         job = self.get(name)
         if not job.record.outcome:
@@ -340,10 +348,7 @@ class JobTable:
         job.steer_at = now + job.spec.instances * STEER_SECONDS_AN_INSTANCE
         step, last_good = next_step(job, self.lifecycle.draining, now, self._active_since), job.record.last_good
         if step.failure and last_good:
-            log.warning("rolling back the update of %s: %s", job.name, step.failure)
-            job.record = replace(job.record, last_good=None, update_failure=step.failure)
-            spec, defect = read_stored(last_good | {"instances": job.spec.instances})
-            return self._respecify(job, job.spec if defect else spec)
+            return self.roll_back(job, step.failure)
         for unit, task, reason in step.evictions:
             self.kills[reason][task.id] = unit
         if step.settled:
