@@ -115,3 +115,16 @@ async def test_instances_with_volumes_spread_and_find_them_again():
         assert [(task.hostname, task.volume) for task in await world.tasks("web")] == [
             (task.hostname, task.volume) for task in tasks
         ]
+
+
+@virtual
+async def test_a_restart_tries_another_port_and_a_host_can_use_all_it_has():
+    async with JobWorld(agents=1) as world:
+        await deploy(world, "v1", instances=1, ports="http")
+        for _ in range(4):
+            await world.end(world.running("web")[0], settle=30)
+        assert len({attempt.task.ports["http"] for attempt in await world.attempts("web")}) > 3
+        free = int((await world.hosts.get_host("agent-0")).available["ports"])
+        await world.submit("rest", instances=3, ports=[f"p{number}" for number in range(free // 3)], settle=10)
+        taken = [port for task in await world.tasks("rest") for port in task.ports.values()]
+        assert len(set(taken)) == free // 3 * 3

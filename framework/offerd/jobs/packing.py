@@ -53,14 +53,21 @@ class Bin:
             return self.offer.hostname
         return next((attribute_text(found) for found in self.offer.attributes if found.name == name), "")
 
-    def ports(self) -> Iterator[int]:
-        spans = (
-            span
+    def ports(self, skip: int) -> Iterator[int]:
+        """All that are offered, with the first `skip`, modulo their number, moved to the end."""
+        spans = [
+            range(span.begin, span.end + 1)
             for resource in self.offer.resources
             if resource.name == PORTS and resource.ranges
             for span in resource.ranges.range
-        )
-        return chain.from_iterable(range(span.begin, span.end + 1) for span in spans)
+        ]
+        skip %= sum(map(len, spans)) or 1
+        first, last = [], []
+        for span in spans:
+            first.append(span[skip:])
+            last.append(span[:skip])
+            skip = max(0, skip - len(span))
+        return chain(*first, *last)
 
     def room(self, job: Job) -> int:
         """For how many more of the job's tasks."""

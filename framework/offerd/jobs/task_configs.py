@@ -1,5 +1,6 @@
 """Turns a round's seats into tasks for the host service."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -99,7 +100,7 @@ def _health_check(spec: JobSpec) -> dict[str, Any] | None:
 
 
 class TaskWriter:
-    """For one round. A gang's ports are chosen here, so that each member can be told the others'."""
+    """For one round. Ports are chosen here, so that each member of a gang can be told the others'."""
 
     def __init__(self, bins: list[Bin], addresses: Mapping[str, str], secrets: Mapping[Job, dict[str, str]]) -> None:
         self._secrets = secrets
@@ -107,11 +108,10 @@ class TaskWriter:
         self._ports: dict[Seat, dict[str, int]] = {}
         members: defaultdict[Unit, dict[int, tuple[str, str]]] = defaultdict(dict)
         for bin in bins:
-            free_ports = bin.ports()
+            self._choose_ports(bin)
             for seat in bin.seats:
                 if (spec := seat.unit.job.spec).is_gang:
-                    ports = self._ports[seat] = dict(zip(spec.ports, free_ports, strict=False))
-                    host = addresses[bin.agent_id]
+                    ports, host = self._ports.get(seat), addresses[bin.agent_id]
                     members[seat.unit][seat.member] = (
                         bin.offer.hostname,
                         f"{host}:{ports[spec.ports[0]]}" if ports else host,
@@ -124,6 +124,13 @@ class TaskWriter:
             }
             for unit, places in members.items()
         }
+
+    def _choose_ports(self, bin: Bin) -> None:
+        """Each attempt starts elsewhere in the range, or a port that a stray process holds would fail them all."""
+        if seats := [seat for seat in bin.seats if seat.unit.job.spec.ports]:
+            unit = seats[0].unit
+            free = bin.ports(zlib.crc32(str(unit.job.task_name(unit, seats[0].member)).encode()))
+            self._ports |= {seat: dict(zip(seat.unit.job.spec.ports, free, strict=False)) for seat in seats}
 
     def task(self, bin: Bin, seat: Seat) -> LaunchableTask:
         unit, job = seat.unit, seat.unit.job
