@@ -42,6 +42,9 @@ async def test_a_job_from_submission_to_being_forgotten(jobs):
     await jobs.kill_job("a", forget=True)
     for words, call in {
         "did you mean 'instances'": jobs.submit("b", command="x", instanses=2),
+        "ports: offerd picks the number": jobs.submit("b", command="x", ports=["8080"]),
+        "cpus: write it as resources.cpus": jobs.submit("b", command="x", cpus=2),
+        "replicas: write it as instances": jobs.submit("b", command="x", replicas=2),
         "did you mean 'mem'": jobs.submit("b", command="x", resources={"memory": 1}),
         "did you mean 'cpus'": jobs.set_quota("/x", limit={"cpu": 1}),
         "/web does not exist": jobs.submit("b", command="x", quota="web"),

@@ -23,6 +23,17 @@ DEFAULT_RESOURCES = {"cpus": 1.0, "mem": 128.0}
 _LIVE_FIELDS = {"name", "instances", "priority", "quota", "preemptible", "retries", "max_unavailable", "update"}
 # These say which tasks a job has, and what they are charged to.
 _OUTLINE = ("name", "kind", "instances", "gang", "total_gpus", "retries", "quota", "preemptible", "revocable")
+# What people write from habit, which is too far from the field's name to be guessed from its spelling.
+_MEANT = {
+    **{kind: f"resources.{kind}" for kind in ("cpus", "mem", "disk", "gpus")},
+    "cpu": "resources.cpus",
+    "memory": "resources.mem",
+    "gpu": "resources.gpus",
+    "replicas": "instances",
+    "count": "instances",
+    "constraints": "where",
+    "environment": "env",
+}
 
 
 def _listed(value: object) -> object:
@@ -53,7 +64,9 @@ def _command(command: object) -> object:
     return command
 
 
-def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+def _port_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    if number := next((name for name in names if re.fullmatch(r"[\d:]+(/\w+)?", name)), None):
+        raise ValueError(f"offerd picks the number, so give a name in place of {number}: `http` is given as PORT_HTTP")
     if len(set(names)) < len(names):
         raise ValueError("a name occurs twice")
     return names
@@ -132,9 +145,9 @@ class JobSpec(Section):
     )
     revocable: bool = Field(False, description="Use revocable cpus, which the agent may take back")
     gpu_model: Values = Field((), description="The GPU models that will do")
-    ports: Annotated[tuple[Name, ...], Field(max_length=1000), BeforeValidator(_listed), AfterValidator(_distinct)] = (
-        Field((), description="Names of ports; `http` is given as PORT_HTTP")
-    )
+    ports: Annotated[
+        tuple[Name, ...], Field(max_length=1000), BeforeValidator(_listed), AfterValidator(_port_names)
+    ] = Field((), description="Names of ports; `http` is given as PORT_HTTP")
     env: Variables
     secrets: dict[VariableName, Annotated[str, Field(pattern=r"^\w[\w.-]*$")]] = Field(
         default_factory=dict,
@@ -183,6 +196,14 @@ class JobSpec(Section):
         """Tasks of the same version are interchangeable."""
         fields = {name: value for name, value in self.stored.items() if name not in _LIVE_FIELDS}
         return hashlib.sha256(msgspec.json.encode(fields, order="sorted")).hexdigest()[:12]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_not_misnamed(cls, given: Any) -> Any:
+        for name in given if isinstance(given, Mapping) else ():
+            if meant := _MEANT.get(str(name).lower()):
+                raise ValueError(f"{name}: write it as {meant}")
+        return given
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
