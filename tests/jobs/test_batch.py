@@ -189,6 +189,13 @@ async def test_work_that_cannot_run_is_no_demand_for_offers():
 
 
 @virtual
+async def test_why_says_how_to_run_without_a_gpu_where_every_host_has_one():
+    async with JobWorld(agents=[AgentSpec("gpu-0", gpus=2)]) as world:
+        await world.submit("a", settle=2)
+        assert "hosts.protect_gpus" in (await world.jobs.why("a")).reasons[-1]
+
+
+@virtual
 async def test_waiting_for_room_does_not_revive_again_and_again():
     async with JobWorld() as world:
         await world.submit("a", "sleep 40", instances=200, settle=600)

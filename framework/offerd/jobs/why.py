@@ -104,9 +104,10 @@ async def _why_queued(scheduler: Scheduler, job: Job, lane: Lane, answer: Why) -
         answer = _add(answer, "disconnected", f"The daemon is not ready: {status.problem}.")
     if lane.impossible:
         counts = await tally_if_empty(scheduler.hosts, job)
-        return _add(
-            replace(answer, hosts=counts), "impossible", _sentence(lane.impossible), f"It needs {_amounts(job)}."
-        )
+        reasons = [_sentence(lane.impossible), f"It needs {_amounts(job)}."]
+        if counts.get(Result.SCARCE):
+            reasons.append("Ask for a GPU, or set hosts.protect_gpus to false to let other work onto GPU hosts.")
+        return _add(replace(answer, hosts=counts), "impossible", *reasons)
     if lane.blocked:
         answer = _quota(answer, job, lane.blocked)
     elif lane.counts is not None:
