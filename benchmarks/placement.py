@@ -18,6 +18,7 @@ from offerd.config import Config
 from offerd.core import Core
 from offerd.jobs.packing import Bin
 from offerd.jobs.placement import Round
+from offerd.jobs.review import Reviewer
 from offerd.jobs.spec import JobSpec
 from offerd.mesos.events import Event, decode_events
 
@@ -80,7 +81,7 @@ class Trial:
         ]
         started = time.process_time()
         jobs = [table.submit(spec) for spec in specs]
-        table.review(len(tasks))
+        Reviewer(table).run(len(tasks))
         round = Round(table, self._core.hosts)
         await round.run()
         await actor.ask(self._spend, round.packer.bins)
@@ -92,7 +93,7 @@ class Trial:
         for job in jobs:
             if job.ready:
                 table.kill(job)
-        table.review(len(tasks))
+        Reviewer(table).run(len(tasks))
 
     def _take_in(self, events: list[Event]) -> None:
         for event in events:

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from offerd import errors
+from offerd.jobs.packing import Packer
 from offerd.sim import AgentSpec
 from tests.jobs.support import FOREVER, JobWorld, variables
 from tests.support.world import virtual
@@ -252,3 +253,19 @@ async def test_a_missing_secret_holds_up_only_its_job(tmp_path, caplog):
         assert variables(world.launched("a")[0])["KEY"] == "sesame"
         shown = repr(await world.jobs.get_job("a")) + caplog.text
         assert "sesame" not in shown + json.dumps(world.store.records) and "hush" not in shown
+
+
+@virtual
+async def test_killing_a_job_that_only_waits_does_not_place_the_others_again(monkeypatch):
+    async with JobWorld() as world:
+        await world.submit("full", cpus=4, instances=2)
+        for number in range(1, 6):
+            await world.submit(f"j{number}", cpus=number / 2)
+        await world.jobs.why("j5")  # so that the next tick is a second away
+        tried, pack = [], Packer.pack
+        monkeypatch.setattr(Packer, "pack", lambda self, job, *rest: tried.append(job.name) or pack(self, job, *rest))
+        assert [(await world.jobs.kill_job(f"j{number}")).state for number in range(1, 5)] == ["killed"] * 4
+        assert not tried
+        await world.jobs.kill_job("full")
+        await sleep(10)
+        assert world.running("j5") and set(tried) == {"j5"}

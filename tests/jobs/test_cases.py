@@ -41,7 +41,7 @@ def test_entitlement(case):
     tree = build_tree(dict.fromkeys(given["paths"], spec) | {"/default": QuotaSpec(share=0)})
     for path, accounts in given["leaves"].items():
         for name, quantities in accounts.items():
-            for quota in tree[path].lineage():
+            for quota in tree[path].lineage:
                 add_amounts(
                     getattr(quota.usage, ACCOUNTS.get(name, name)), to_amounts(named(quantities, name in ACCOUNTS))
                 )

@@ -6,19 +6,13 @@ from typing import NamedTuple
 from offerd.model.tasks import OUT_OF_TOUCH, REQUEST, TaskRecord, TaskState
 
 OWNER = "offerd.jobs"
-VERSION_LABEL, SIZE_LABEL, SPREAD_LABEL, CHECKED_LABEL = (
-    f"offerd.{name}" for name in ("version", "size", "spread", "checked")
-)
+VERSION_LABEL, SIZE_LABEL = "offerd.version", "offerd.size"
+SPREAD_LABEL, CHECKED_LABEL = "offerd.spread", "offerd.checked"
 
 # The scheduler's values of `killed_by`.
 JOB_KILLED, SCALED_DOWN, SUPERSEDED, UPDATED = "job killed", "scaled down", "superseded", "update"
-PREEMPTED, UNREACHABLE, GANG, START_TIMEOUT, TIME_LIMIT = (
-    "preempted",
-    "unreachable",
-    "gang",
-    "start timeout",
-    "time limit",
-)
+PREEMPTED, UNREACHABLE, GANG = "preempted", "unreachable", "gang"
+START_TIMEOUT, TIME_LIMIT = "start timeout", "time limit"
 
 _FAILURES = (TaskState.FAILED, TaskState.ERROR, TaskState.KILLED)
 _HOST_REASONS = ("REASON_AGENT_REMOVED", "REASON_AGENT_RESTARTED", "REASON_AGENT_DRAINING", "REASON_AGENT_DISCONNECTED")
@@ -77,7 +71,9 @@ def ending(task: TaskRecord) -> str | None:
     if task.healthy is False:
         return "failed its health check"
     detail = task.message or task.reason or task.state
-    return f"never started: {detail}" if task.never_started else detail if has_failed(task) else f"lost: {detail}"
+    if task.never_started:
+        return f"never started: {detail}"
+    return detail if has_failed(task) else f"lost: {detail}"
 
 
 @dataclass(slots=True)

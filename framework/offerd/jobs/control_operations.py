@@ -5,13 +5,7 @@ from collections.abc import Sequence
 from offerd.hosts.backend import PAGE, Limit, Milliseconds
 from offerd.hosts.operation import operation
 from offerd.jobs.backend import SchedulerService
-from offerd.jobs.views import (
-    Dequeued,
-    Enqueued,
-    PreemptionPage,
-    PreemptionReason,
-    SchedulerStatus,
-)
+from offerd.jobs.views import Dequeued, Enqueued, PreemptionPage, PreemptionReason, SchedulerStatus
 from offerd.model.validation import Count, IdText
 
 
@@ -20,9 +14,10 @@ class ControlOperations(SchedulerService):
     async def scheduler_status(self) -> SchedulerStatus:
         """Whether scheduling and preemption are on, and how much is queued."""
         table = self._table
-        units = sum(lane.units for lane in table.queue.lanes.values())
         running, braked = self.backend.preemptor.running, table.lifecycle.braked
-        return SchedulerStatus(table.paused, running, braked, len(table.jobs), len(table.queue.lane_of), units)
+        return SchedulerStatus(
+            table.paused, running, braked, len(table.jobs), len(table.queue.lane_of), table.queue.units
+        )
 
     @operation("POST /v1/scheduler/pause")
     async def pause(self) -> SchedulerStatus:

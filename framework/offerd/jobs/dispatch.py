@@ -90,7 +90,8 @@ class Dispatch:
         for unit, attempt in self._attempts.items():
             if unit.launched != attempt:  # it has ended, and been placed again, since
                 continue
-            unit.launched -= unit.launching and refused
+            if unit.launching and refused:
+                unit.launched -= 1
             unit.launching = False
             if unit.job in culprits and not passes:
                 self.table.put_off(unit.job, [unit], str(error))
@@ -98,6 +99,12 @@ class Dispatch:
                 unit.ready_at = self.table.clock() + RETRY_SECONDS
         log.log(logging.INFO if passes else logging.WARNING, "%d launches are put back: %s", len(self._attempts), error)
         self.table.touch(self._attempts)
+
+
+def launch_groups(bins: list[Bin]) -> list[list[Bin]]:
+    together = [bin for bin in bins if not bin.new_volume]
+    alone = [[bin] for bin in bins if bin.new_volume]
+    return [together, *alone] if together else alone
 
 
 async def address_of(hosts: Hosts, agent_id: str) -> str:

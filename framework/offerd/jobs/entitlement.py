@@ -1,12 +1,12 @@
 """The quota tree, and how capacity is divided over it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from offerd.jobs.settings import QuotaSpec
 from offerd.model.resources import REVOCABLE_CPUS
-from offerd.model.units import Amounts, to_amounts, to_milli
+from offerd.model.units import Amounts, add_amounts, to_amounts, to_milli
 
 
 @dataclass(slots=True)
@@ -40,23 +40,25 @@ class Quota:
         self.limit: Amounts = inherited | {kind: to_milli(amount) for kind, amount in self.spec.limit.items()}
         """A resource that is not named has none."""
         self.slack_limit = self.part_of_reservation(self.spec.slack_percent)
+        self.lineage: list[Quota] = [self]
+        """Itself, then its parent, up to the root."""
         if self.parent:
+            self.lineage += self.parent.lineage
             self.parent.children.append(self)
-            self.parent.static_children += [self] if self.spec.static else []
+            if self.spec.static:
+                self.parent.static_children.append(self)
 
     @property
     def ordinary(self) -> Amounts:
         return {kind: amount - self.slack.get(kind, 0) for kind, amount in self.entitlement.items()}
 
+    @property
+    def held(self) -> Amounts:
+        """Ordinary and slack together."""
+        return add_amounts(dict(self.usage.allocation), self.usage.slack_allocation)
+
     def part_of_reservation(self, percent: float) -> Amounts:
         return {kind: int(amount * percent / 100) for kind, amount in self.reservation.items()}
-
-    def lineage(self) -> Iterator["Quota"]:
-        """Itself, then its parent, up to the root."""
-        quota: Quota | None = self
-        while quota:
-            yield quota
-            quota = quota.parent
 
 
 def entitle(root: Quota, capacity: Amounts) -> None:

@@ -6,6 +6,7 @@ import math
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, Literal
 
 import msgspec
@@ -51,6 +52,10 @@ class Phase(enum.IntEnum):
     STOPPED = enum.auto()
 
 
+_NO_UNITS = dict.fromkeys(Phase, 0)
+_open_counts = itemgetter(Phase.BACKOFF, Phase.READY, Phase.LAUNCHING, Phase.LAUNCHED)
+
+
 @dataclass(slots=True, eq=False)
 class Unit:
     """What is placed and retried as one: an instance, or a whole gang."""
@@ -89,7 +94,7 @@ class Job:
         self.name = spec.name
         self.units: list[Unit] = []
         self.ready: OrderedDict[int, Unit] = OrderedDict()
-        self.phases = dict.fromkeys(Phase, 0)
+        self.phases = _NO_UNITS.copy()
         self.usage: Amounts = {}
         self.by_agent: Counter[str] = Counter()
         self.by_spread: Counter[str] = Counter()
@@ -117,7 +122,9 @@ class Job:
     @property
     def unit_size(self) -> int:
         """Tasks in a unit."""
-        return self.gpu_hosts if self.spec.total_gpus else self.spec.instances if self.spec.gang else 1
+        if self.spec.total_gpus:
+            return self.gpu_hosts
+        return self.spec.instances if self.spec.gang else 1
 
     @property
     def unit_amounts(self) -> Amounts:
@@ -135,18 +142,22 @@ class Job:
     def outcome(self) -> JobState | None:
         """How it has ended, if it has."""
         phases = self.phases
-        if self.record.outcome or any(phases[phase] for phase in OPEN):
+        if self.record.outcome or any(_open_counts(phases)):
             return self.record.outcome
         if self.record.killed:
             return "killed"
         if self.spec.is_service:
             return None
-        return "failed" if phases[Phase.FAILED] else "killed" if phases[Phase.STOPPED] else "succeeded"
+        if phases[Phase.FAILED]:
+            return "failed"
+        return "killed" if phases[Phase.STOPPED] else "succeeded"
 
     @property
     def state(self) -> JobState:
+        if self.record.outcome:
+            return self.record.outcome
         between_tasks = self.phases[Phase.LAUNCHED] and (self.phases[Phase.SUCCEEDED] or self.phases[Phase.FAILED])
-        return self.record.outcome or ("running" if self.started or between_tasks or not self.unit_count else "pending")
+        return "running" if self.started or between_tasks or not self.unit_count else "pending"
 
     def announce(self) -> None:
         """Wake those who wait for it to end."""
@@ -154,14 +165,17 @@ class Job:
             if not waiter.done():
                 waiter.set_result(None)
 
-    def unit(self, index: int) -> Unit:
-        if (known := len(self.units)) <= index:
-            self.units += [Unit(self, number) for number in range(known, index + 1)]
-            self.phases[Phase.STOPPED] += index + 1 - known
-        return self.units[index]
+    def grow_to(self, count: int) -> None:
+        """Units are never dropped, so a service that is scaled down and up again goes on with its attempt numbers."""
+        for index in range(len(self.units), count):
+            self.units.append(Unit(self, index))
+            self.phases[Phase.STOPPED] += 1
 
     def unit_for(self, name: TaskName) -> Unit:
-        return self.unit(0 if self.spec.is_gang else name.instance)
+        index = 0 if self.spec.is_gang else name.instance
+        if index >= len(self.units):
+            self.grow_to(index + 1)
+        return self.units[index]
 
     def set_phase(self, unit: Unit, phase: Phase) -> None:
         self.phases[unit.phase] -= 1
@@ -208,6 +222,3 @@ class Job:
         add_amounts(self.by_agent, {task.agent_id: change})
         if (value := task.labels.get(SPREAD_LABEL)) is not None:
             add_amounts(self.by_spread, {value: change})
-
-
-OPEN = (Phase.BACKOFF, Phase.READY, Phase.LAUNCHING, Phase.LAUNCHED)

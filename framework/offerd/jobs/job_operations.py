@@ -17,15 +17,7 @@ from offerd.jobs.job_views import summarize, view
 from offerd.jobs.queue import lane_key
 from offerd.jobs.spec import MAX_INSTANCES, JobName, JobSpec
 from offerd.jobs.task_configs import read_secrets, task_config
-from offerd.jobs.views import (
-    AttemptPage,
-    AttemptView,
-    Endpoint,
-    Endpoints,
-    JobPage,
-    JobView,
-    Why,
-)
+from offerd.jobs.views import AttemptPage, AttemptView, Endpoint, Endpoints, JobPage, JobView, Why
 from offerd.jobs.why import what_if, why
 from offerd.model.errors import Conflict, DaemonUnreachable, InvalidRequest, NotFound
 from offerd.model.launches import TaskConfig
@@ -80,9 +72,17 @@ class JobOperations(SchedulerService):
     async def kill_job(self, name: Name, forget: bool = False) -> JobView:
         """Kill a job; its volumes are kept. With `forget`, drop the records of one that has ended."""
         job = self._table.get(name)
-        (self._table.forget if forget else self._table.kill)(job)
-        await self._commit()
-        await self.backend.caught_up()
+        if forget:
+            self._table.forget(job)
+        else:
+            self._table.kill(job)
+        lane = self._table.queue.lane_of.get(job)
+        if any(unit.launched for unit in job.units) or (lane and lane.holds):
+            await self._commit()
+            await self.backend.caught_up()
+        else:  # it frees no room, so the queue need not be gone through again
+            await self.backend.reviewed()
+            await self._table.journal.flush()
         return view(job)
 
     @operation("POST /v1/jobs/{name}/rerun")
@@ -109,14 +109,13 @@ class JobOperations(SchedulerService):
         self, name: Name, instance: Count | None = None, offset: Count = 0, limit: Limit = PAGE
     ) -> AttemptPage:
         """Each attempt, with its host, times and reason for ending. A service keeps its last ten."""
-        found = [
-            (number, attempt.number, task, failed)
-            for unit in self._table.get(name).units
-            for attempt in unit.attempts
-            for failed in [attempt.failed]
-            for number, task in attempt.members.items()
-            if instance in (None, number)
-        ]
+        found = []
+        for unit in self._table.get(name).units:
+            for attempt in unit.attempts:
+                failed = attempt.failed  # once, as it looks at every member
+                for number, task in attempt.members.items():
+                    if instance in (None, number):
+                        found.append((number, attempt.number, task, failed))
         found.sort(key=lambda entry: entry[:2])
         page = [
             AttemptView(number, attempt, ending(task), failed and task.done and has_failed(task), task)

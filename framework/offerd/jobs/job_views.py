@@ -4,11 +4,7 @@ from msgspec.structs import asdict
 
 from offerd.hosts.backend import PAGE
 from offerd.jobs.job import Job, Phase
-from offerd.jobs.views import (
-    InstanceCounts,
-    JobSummary,
-    JobView,
-)
+from offerd.jobs.views import InstanceCounts, JobSummary, JobView
 
 
 def summarize(job: Job) -> JobSummary:
@@ -18,7 +14,11 @@ def summarize(job: Job) -> JobSummary:
     running, succeeded, failed = (size * phases[phase] for phase in (Phase.LAUNCHED, Phase.SUCCEEDED, Phase.FAILED))
     pending = 0 if record.outcome or record.killed else max(0, total - running - succeeded - failed)
     return JobSummary(
-        *(job.name, spec.kind, job.state, spec.quota, spec.priority),
+        name=job.name,
+        kind=spec.kind,
+        state=job.state,
+        quota=spec.quota,
+        priority=spec.priority,
         instances=InstanceCounts(total, pending, running, succeeded, failed),
         submitted_at=record.submitted_at,
         ended_at=record.ended_at,

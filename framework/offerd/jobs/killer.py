@@ -33,15 +33,19 @@ class Killer:
             reason, doomed = table.kills.popitem()
             tasks = list(_tasks(doomed))
             try:
-                await (self._kill_in_place(tasks) if reason == UPDATED else self.hosts.kill_tasks(list(doomed), reason))
+                if reason == UPDATED:
+                    await self._kill_in_place(tasks)
+                else:
+                    await self.hosts.kill_tasks(list(doomed), reason)
             except OfferdError as error:
                 if reason == PREEMPTED and isinstance(error, KillsDisabled):
                     self.preemptor.counts["failed",] += len(doomed)
                 for unit, _ in tasks:
                     table.timers.set(unit.id, table.clock() + RETRY_SECONDS)
                 continue
-            for unit, task in tasks if reason == DRAIN else ():
-                self.preemptor.record(unit, task, PreemptionReason.HOST_MAINTENANCE)
+            if reason == DRAIN:
+                for unit, task in tasks:
+                    self.preemptor.record(unit, task, PreemptionReason.HOST_MAINTENANCE)
             # The events that say so may be a moment away, and a budget must not be spent twice meanwhile.
             for _, task in list(_tasks(doomed)):
                 if not task.done and task.killed_by is None:

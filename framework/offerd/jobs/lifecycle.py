@@ -40,8 +40,12 @@ class Lifecycle:
         if reason := self._unwanted(unit, succeeded):
             for task in unit.tasks():
                 verdict.kill(task, reason)
-            if not any(task.state in ACTIVE for task in unit.tasks()):
-                verdict.phase = Phase.SUCCEEDED if succeeded else Phase.FAILED if self._spent(unit) else Phase.STOPPED
+            if any(task.state in ACTIVE for task in unit.tasks()):
+                return verdict
+            if succeeded:
+                verdict.phase = Phase.SUCCEEDED
+            else:
+                verdict.phase = Phase.FAILED if self._spent(unit) else Phase.STOPPED
             return verdict
         if unit.attempts:
             for attempt in unit.attempts[:-1]:
@@ -78,9 +82,8 @@ class Lifecycle:
     def _watch(self, unit: Unit, attempt: Attempt, now: float, verdict: Verdict) -> None:
         """Kill what is overdue. Once one member of a gang is lost, the others go too."""
         spec, tasks = unit.job.spec, attempt.members.values()
-        broken = len(tasks) < attempt.size or any(
-            (task.done or task.killed_by) and not task.succeeded for task in tasks
-        )
+        has_lost_one = any((task.done or task.killed_by) and not task.succeeded for task in tasks)
+        broken = has_lost_one or len(tasks) < attempt.size
         for task in tasks:
             if task.done or task.killed_by:
                 continue
@@ -116,8 +119,6 @@ class Lifecycle:
             return is_brief and by_itself and task.labels.get(VERSION_LABEL) == spec.version
 
         streak = len(list(takewhile(went_wrong, reversed(unit.attempts))))
-        return (
-            min(self.settings.first_backoff * 2.0 ** min(streak - 1, 30), self.settings.longest_backoff)
-            if streak
-            else 0
-        )
+        if not streak:
+            return 0
+        return min(self.settings.first_backoff * 2.0 ** min(streak - 1, 30), self.settings.longest_backoff)

@@ -34,10 +34,7 @@ async def measure(scheduler: Scheduler) -> list[Metric]:
     gauges = {
         "scheduler_paused": ("Whether scheduling is paused", table.paused),
         "scheduler_braked": ("Whether unreachable tasks are held from being replaced", table.lifecycle.braked),
-        "queued_units": (
-            "Instances and gangs ready to be placed",
-            sum(lane.units for lane in table.queue.lanes.values()),
-        ),
+        "queued_units": ("Instances and gangs ready to be placed", table.queue.units),
         "preemption_queue_size": ("Tasks that wait for their owner to kill them", len(preemptor.queued)),
         "preemption_tasks_to_evict": ("Preempted tasks that have not ended yet", len(preemptor.in_flight)),
     }
@@ -50,7 +47,9 @@ async def measure(scheduler: Scheduler) -> list[Metric]:
                 family.add_metric(values, count / unit)
     over = {path: table.clock() - since for path, since in preemptor.over_since.items()}
     metrics.append(labelled("quota_over_seconds", "How long a quota has been above its entitlement", "path", over))
-    return metrics + await _quotas(scheduler) if table.quotas.specs else metrics
+    if table.quotas.specs:
+        metrics += await _quotas(scheduler)
+    return metrics
 
 
 async def _quotas(scheduler: Scheduler) -> list[Metric]:

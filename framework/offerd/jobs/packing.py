@@ -1,6 +1,7 @@
 """Packs tasks onto leased hosts. A round fills each host with all that it can, since a launch spends the offer."""
 
 import heapq
+import math
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ from offerd.model.resources import PORTS, REVOCABLE_CPUS, Bundle, attribute_text
 from offerd.model.units import MILLI, Amounts, add_amounts
 
 MAX_LEASED_AT_ONCE = 256
+GUESSED_TASKS_A_HOST = 8
 
 
 class Seat(NamedTuple):
@@ -104,19 +106,19 @@ class Packer:
 
     async def pack(self, job: Job, units: list[Unit], expected: int, hints: Hints) -> int:
         """Seat as many of the units as fit, best fit first. `expected` tasks of this shape are waiting in all."""
-        company, seated, each = (job.shape.company, hints), 0, 0
+        company, seated, per_host = (job.shape.company, hints), 0, GUESSED_TASKS_A_HOST
         while seated < len(units):
             bin = self._take_open(company, job)
             if bin is None:
                 if not (spare := self._spare[job.shape, hints]):
-                    wanted = min(-(-(expected - seated) // (each or 8)), MAX_LEASED_AT_ONCE)
+                    wanted = min(math.ceil((expected - seated) / per_host), MAX_LEASED_AT_ONCE)
                     spare += await self.lease(job.shape, _rounded(wanted), hints)
                 if not spare:
                     break
                 bin = spare.pop(0)
             if count := min(bin.room(job), len(units) - seated):
                 self.seat(bin, [Seat(unit) for unit in units[seated : seated + count]])
-                seated, each = seated + count, count
+                seated, per_host = seated + count, count
                 insort(self._open[company], bin, key=_free_cpus)
             else:  # a task that we have not yet seen the end of still counts against `max_per_host`
                 await self.release([bin])
@@ -127,11 +129,10 @@ class Packer:
         """Seat a gang whole or not at all; or instances one by one, each where its attribute's value is rarest."""
         spec, company = job.spec, (job.shape.company, hints)
         seats = [Seat(unit, member) for unit in units for member in range(job.unit_size)]
-        # A random sample of hosts has most of an attribute's values, without leasing the cluster.
-        count, ranker = (
-            (max(len(seats), MAX_LEASED_AT_ONCE), "RANDOM") if spec.spread else (len(seats), "LEAST_AVAILABLE_FIRST")
-        )
-        fresh = await self.lease(job.shape, count, hints, ranker=ranker)
+        if spec.spread:  # a random sample of hosts has most of an attribute's values, without leasing the cluster
+            fresh = await self.lease(job.shape, max(len(seats), MAX_LEASED_AT_ONCE), hints, ranker="RANDOM")
+        else:
+            fresh = await self.lease(job.shape, len(seats), hints, ranker="LEAST_AVAILABLE_FIRST")
         room = {bin: count for bin in (*self._open[company], *fresh) if (count := bin.room(job))}
         if spec.is_gang and sum(room.values()) < len(seats):
             seats = []
@@ -159,9 +160,8 @@ class Packer:
         """Seat a gang with one member on each of the hosts that have its GPUs between them."""
         job = unit.job
         await self.release_spare()
-        reply = await self._hosts.acquire_slots(
-            job.spec.total_gpus, "best", False, job.name, job.shape.filter(0, hints), 0
-        )
+        filter = job.shape.filter(0, hints)
+        reply = await self._hosts.acquire_slots(job.spec.total_gpus, "best", False, job.name, filter, 0)
         self.counts = reply.filter_result_counts
         bins = [Bin.of(lease.host_offer) for lease in reply.leases]
         job.gpu_hosts = len(bins) or job.gpu_hosts
@@ -187,8 +187,9 @@ class Packer:
         if not reply.host_offers:
             self._unmatched[key] = self.counts
         bins = list(map(Bin.of, reply.host_offers))
-        for bin in bins if "gpus" in shape.amounts else ():
-            await self._leave_out_disabled_gpus(bin)
+        if "gpus" in shape.amounts:
+            for bin in bins:
+                await self._leave_out_disabled_gpus(bin)
         return bins
 
     async def lease_one(self, job: Job, shape: Shape, hints: Hints) -> list[Bin]:
@@ -211,7 +212,7 @@ class Packer:
                 seat.unit.job.begin_attempt(seat.unit)
 
     async def release_spare(self) -> bool:
-        bins = [bin for spare in self._spare.values() for bin in spare]
+        bins = list(chain.from_iterable(self._spare.values()))
         for spare in self._spare.values():
             spare.clear()
         await self.release(bins)

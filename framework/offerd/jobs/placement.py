@@ -42,15 +42,7 @@ class Round:
         lanes = [lane for lane in self._table.queue.lanes.values() if not lane.impossible]
         await self._go_through(lanes, borrowing=False)
         waiting = {self._table.quotas.leaf(lane.head.spec) for lane in lanes if lane.jobs and lane.entitled}
-        borrowers = [
-            lane
-            for lane in lanes
-            if lane.jobs
-            and lane.blocked
-            and lane.blocked.bound
-            and lane.blocked.bound.name == ENTITLEMENT
-            and not waiting - {lane.blocked.bound.quota}
-        ]
+        borrowers = [lane for lane in lanes if lane.jobs and _may_borrow(lane, waiting)]
         self._set_aside.clear()
         await self._go_through(borrowers, borrowing=True)
         await self.packer.release_spare()
@@ -58,8 +50,7 @@ class Round:
     async def _go_through(self, lanes: list[Lane], borrowing: bool) -> None:
         heap = [(lane.head.rank, lane) for lane in lanes]
         heapq.heapify(heap)
-        overtaken = 0
-        passed: list[Lane] = []
+        passed: list[Lane] = []  # left waiting, and not yet overtaken
         while heap and self.budget > 0:
             _, lane = heapq.heappop(heap)
             if not lane.jobs:
@@ -69,9 +60,9 @@ class Round:
             has_more = await self._try(lane, job, borrowing)
             if len(job.ready) < before:
                 lane.since, lane.overtaken = self._now, False
-                for earlier in passed[overtaken:]:
+                for earlier in passed:
                     earlier.overtaken = True
-                overtaken = len(passed)
+                passed.clear()
             if not has_more:
                 passed.append(lane)
             elif lane.jobs:
@@ -103,7 +94,8 @@ class Round:
                 add_amounts(self._set_aside[leaf], job.unit_amounts)
             return False
         units = list(islice(job.ready.values(), min(admission.units, self.budget)))
-        spec, self.lanes[job] = self.specs.setdefault(job, job.spec), lane
+        spec = self.specs.setdefault(job, job.spec)
+        self.lanes[job] = lane
         placed = await self._pack(lane, job, units, min(lane.units, admission.units, self.budget), admit)
         self.budget -= len(placed) * job.unit_size
         if len(placed) < len(units):
@@ -151,9 +143,8 @@ class Round:
         if volumes:
             bins = await self.packer.lease(shape, 1, hints, volume=name)
             away = "" if volumes[0].reachable else ", which is away"
-            lane.note = (
-                None if bins else f"instance {unit.index} needs room by its volume on {volumes[0].hostname}{away}"
-            )
+            note = f"instance {unit.index} needs room by its volume on {volumes[0].hostname}{away}"
+            lane.note = None if bins else note
         elif any(found.name == reservation_name(volume_labels(unit)) for found in reservations):
             bins = await self.packer.lease(shape, 1, hints, reservation_labels=volume_labels(unit))
         else:
@@ -165,6 +156,8 @@ class Round:
 
     def _hints(self, lane: Lane, job: Job) -> Hints:
         """Its own holds; and those of lower priorities that wait for tasks to end."""
+        if not self._holders:
+            return ()
         borrowed = (
             (agent_id, hold.id)
             for other in self._holders
@@ -172,13 +165,19 @@ class Round:
             for agent_id, hold in other.holds.items()
             if not hold.preempted
         )
-        return (*lane.hints, *borrowed) if self._holders else ()
+        return (*lane.hints, *borrowed)
 
     def _insists_on_home(self, unit: Unit) -> bool:
         return unit.home is not None and self._now < unit.attempts[-1].ended_at + HOME_SECONDS
 
     def _is_starving(self, lane: Lane) -> bool:
         return lane.is_starving(self._now - self._table.settings.jobs.reserve_after)
+
+
+def _may_borrow(lane: Lane, waiting: set[Quota]) -> bool:
+    """Only its entitlement is in the way, and no other quota waits within its own."""
+    bound = lane.blocked.bound if lane.blocked else None
+    return bound is not None and bound.name == ENTITLEMENT and waiting <= {bound.quota}
 
 
 def _home_hint(unit: Unit) -> Hints:

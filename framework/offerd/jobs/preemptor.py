@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from offerd.hosts.service import Hosts
 from offerd.jobs.attempts import PREEMPTED
+from offerd.jobs.entitlement import Quota
 from offerd.jobs.job import Unit
 from offerd.jobs.table import JobTable
 from offerd.jobs.victims import Debts
@@ -27,7 +28,6 @@ class Preemptor:
         self.running = table.settings.preemption.enabled
         self.over_since: dict[str, float] = {}
         """By the path of each quota that is above its entitlement."""
-        self.excess: Debts = {}
         self.queued: OrderedDict[str, Preemption] = OrderedDict()
         """Other owners' tasks, by id. One stays until it is killed, so a consumer that crashes loses none."""
         self.history: deque[Preemption] = deque(maxlen=HISTORY)
@@ -42,25 +42,13 @@ class Preemptor:
     def debts(self) -> Debts:
         """What the quotas that have been above their entitlement for long enough still have to give back."""
         table, now = self._table, self._table.clock()
-        self.excess = {}
-        for path, quota in table.quotas.tree.items() if self.running and table.quotas.specs else ():
-            classes = {
-                False: (quota.usage.allocation, quota.ordinary),
-                True: (quota.usage.slack_allocation, quota.slack),
-            }
-            for revocable, (held, allowed) in classes.items() if not quota.children else ():
-                if over := {
-                    kind: amount - allowed.get(kind, 0)
-                    for kind, amount in held.items()
-                    if amount > allowed.get(kind, 0)
-                }:
-                    self.excess[path, revocable] = over
-        paths = [path for path in table.quotas.tree if (path, False) in self.excess or (path, True) in self.excess]
-        self.over_since = {path: self.over_since.get(path, now) for path in paths}
-        due = [path for path, since in self.over_since.items() if since + table.settings.preemption.after <= now]
-        debts: Debts = {
-            key: dict(self.excess[key]) for path in due for key in ((path, False), (path, True)) if key in self.excess
-        }
+        quotas = table.quotas.tree.values() if self.running and table.quotas.specs else []
+        excess = {quota.path: over for quota in quotas if not quota.children and (over := _excess(quota))}
+        self.over_since = {path: self.over_since.get(path, now) for path in excess}
+        debts: Debts = {}
+        for path, since in self.over_since.items():
+            if since + table.settings.preemption.after <= now:
+                debts |= excess[path]
         for debtor, amounts in self.in_flight.values():
             add_amounts(debts.get(debtor, {}), amounts, -1)
         return debts
@@ -124,7 +112,8 @@ class Preemptor:
         if task.done:
             raise Conflict(f"it has ended, as {task.state}")
         if unit := self._table.unit_of(task):
-            self.evict([unit] if any(member.id == task.id for member in unit.current) else [], reason)
+            if any(member.id == task.id for member in unit.current):
+                self.evict([unit], reason)
         elif task.id not in self.queued and task.killed_by is None:
             if len(self.queued) >= MAX_QUEUED:
                 raise LimitExceeded(f"the preemption queue holds {MAX_QUEUED} tasks already")
@@ -147,3 +136,14 @@ class Preemptor:
         self.queued.pop(task_id, None)
         self._delivered_at.pop(task_id, None)
         self._table.journal.write({PREEMPTIONS: {task_id: None}})
+
+
+def _excess(quota: Quota) -> Debts:
+    """Its revocable and its ordinary work are separate debtors."""
+    classes = {False: (quota.usage.allocation, quota.ordinary), True: (quota.usage.slack_allocation, quota.slack)}
+    excess: Debts = {}
+    for revocable, (held, allowed) in classes.items():
+        over = {kind: amount - allowed.get(kind, 0) for kind, amount in held.items() if amount > allowed.get(kind, 0)}
+        if over:
+            excess[quota.path, revocable] = over
+    return excess

@@ -20,7 +20,7 @@ class Hold:
     """Otherwise the room comes as tasks end by themselves, and higher priorities may take it."""
 
 
-@dataclass(eq=False)
+@dataclass(slots=True, eq=False)
 class Lane:
     key: object
     since: float
@@ -78,18 +78,25 @@ class Queue:
         self.grew = False
         """Since the last round began."""
 
+    @property
+    def units(self) -> int:
+        return sum(lane.units for lane in self.lanes.values())
+
     def update(self, job: Job, now: float) -> Lane | None:
         """Take in a change to the job's ready units or its spec."""
-        lane, key = self.lane_of.get(job), lane_key(job)
-        if lane and (not job.ready or lane.key != key):
+        lane, key = self.lane_of.get(job), lane_key(job) if job.ready else None
+        if lane and lane.key != key:
             lane.count(job, 0)
             del self.lane_of[job]
             if not lane.jobs:
                 del self.lanes[lane.key]
-                self.emptied += [lane] if lane.holds else []
+                if lane.holds:
+                    self.emptied.append(lane)
         if not job.ready:
             return None
-        lane = self.lane_of[job] = self.lanes.get(key) or self.lanes.setdefault(key, Lane(key, now))
+        if (lane := self.lanes.get(key)) is None:
+            lane = self.lanes[key] = Lane(key, now)
+        self.lane_of[job] = lane
         self.grew |= len(job.ready) > lane.jobs.get(job, 0)
         lane.count(job, len(job.ready))
         return lane
@@ -102,6 +109,7 @@ class Queue:
 
 
 def lane_key(job: Job) -> object:
+    """How a service, a gang or a job that spreads fares depends on more than its shape, so it has its own lane."""
     spec = job.spec
     is_plain = not (spec.is_service or spec.is_gang or spec.spread)
     return job.shape, spec.priority, spec.quota, spec.is_preemptible, spec.controller, is_plain or job.name

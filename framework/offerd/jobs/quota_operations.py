@@ -1,6 +1,6 @@
 """Operations on the quota tree."""
 
-from typing import Any
+from typing import Any, Literal
 
 from offerd.hosts.backend import PAGE, Limit
 from offerd.hosts.operation import operation
@@ -8,10 +8,7 @@ from offerd.jobs.backend import SchedulerService
 from offerd.jobs.entitlement import Quota
 from offerd.jobs.scheduler import QUOTAS
 from offerd.jobs.settings import QuotaPath, QuotaSpec
-from offerd.jobs.views import (
-    QuotaPage,
-    QuotaView,
-)
+from offerd.jobs.views import QuotaPage, QuotaView
 from offerd.model.errors import Conflict, NotFound
 from offerd.model.replies import Empty
 from offerd.model.units import Amounts, to_quantities
@@ -64,7 +61,9 @@ class QuotaOperations(SchedulerService):
         await self._commit()
 
     def _require_unused(self, path: str) -> None:
-        for job in self._table.jobs.values() if path in self._table.quotas.specs else ():
+        if path not in self._table.quotas.specs:
+            return
+        for job in self._table.jobs.values():
             if job.spec.quota == path and not job.record.outcome:
                 raise Conflict(f"quota {path} has the unfinished job {job.name}")
 
@@ -78,12 +77,22 @@ class QuotaOperations(SchedulerService):
             for kind, amount in quota.entitlement.items()
         }
 
+    def _source(self, path: str) -> Literal["config", "api", "implicit"]:
+        if path in self._table.settings.quotas:
+            return "config"
+        return "api" if path in self._table.quotas.specs else "implicit"
+
     def _quota_view(self, quota: Quota) -> QuotaView:
-        table, spec, usage, path = self._table, quota.spec, quota.usage, quota.path
+        spec, usage, path = quota.spec, quota.usage, quota.path
         return QuotaView(
-            *(path, spec.reservation, to_quantities(quota.limit), spec.share, spec.static),
-            *(spec.slack_percent, spec.controller_percent),
-            source="config" if path in table.settings.quotas else "api" if path in table.quotas.specs else "implicit",
+            path=path,
+            reservation=spec.reservation,
+            limit=to_quantities(quota.limit),
+            share=spec.share,
+            static=spec.static,
+            slack_percent=spec.slack_percent,
+            controller_percent=spec.controller_percent,
+            source=self._source(path),
             entitlement=to_quantities(self._shown_entitlement(quota)),
             allocation=to_quantities(usage.allocation),
             demand=to_quantities(usage.demand),

@@ -13,7 +13,6 @@ from offerd.model.resources import REVOCABLE_CPUS
 from offerd.model.units import MILLI, Amounts, add_amounts
 
 ROOT, DEFAULT = "/", "/default"
-UNLIMITED = 2**62
 ENTITLEMENT = "entitlement"
 
 
@@ -31,9 +30,18 @@ class Admission(NamedTuple):
     """The tightest bound, and the resource in which it is tight."""
 
 
+_UNBOUNDED = Admission(2**62)
+
+
 class _Charge(NamedTuple):
     quota: Quota
     accounts: dict[str, Amounts]
+    """By field of `Usage`."""
+
+    def post(self, sign: int) -> None:
+        for name, amounts in self.accounts.items():
+            for quota in self.quota.lineage:
+                add_amounts(getattr(quota.usage, name), amounts, sign)
 
 
 def build_tree(specs: Mapping[str, QuotaSpec]) -> dict[str, Quota]:
@@ -52,8 +60,10 @@ def build_tree(specs: Mapping[str, QuotaSpec]) -> dict[str, Quota]:
 def validate(tree: Mapping[str, Quota]) -> None:
     """The top level is not held to the cluster's capacity, since that comes and goes."""
     for parent in tree.values():
+        if parent.path == ROOT:
+            continue
         reserved: Amounts = {}
-        for quota in parent.children if parent.parent else ():
+        for quota in parent.children:
             for kind, amount in quota.limit.items():
                 if amount > parent.limit.get(kind, amount):
                     raise InvalidRequest(f"quota {quota.path}: limit.{kind} is above that of {parent.path}")
@@ -135,8 +145,8 @@ class Quotas:
         Tasks come whole, so entitlements alone could leave room unused that no quota's task fits.
         Borrowing allows that room, within the limits.
         """
-        admission = Admission(UNLIMITED)
-        for bound in self._bounds(job.spec, borrowing) if self.specs else ():
+        admission = _UNBOUNDED
+        for bound in self._bounds(job.spec, borrowing):
             for kind, amount in job.unit_amounts.items():
                 room = bound.allowed.get(kind, math.inf) - bound.used.get(kind, 0) - (set_aside or {}).get(kind, 0)
                 if room < math.inf and (units := max(0, int(room) // amount)) < admission.units:
@@ -148,13 +158,13 @@ class Quotas:
         lasting = self.leaf(job.spec).usage.services
         return all(
             amount + lasting.get(kind, 0) <= bound.allowed.get(kind, math.inf)
-            for bound in (self._bounds(job.spec, borrowing=False) if self.specs else ())
+            for bound in self._bounds(job.spec, borrowing=False)
             for kind, amount in job.unit_amounts.items()
         )
 
     def obstacle(self, job: Job) -> str | None:
         """Why its quota would not admit it even with nothing else running."""
-        for bound in self._bounds(job.spec, borrowing=True) if self.specs else ():
+        for bound in self._bounds(job.spec, borrowing=True):
             for kind, amount in job.unit_amounts.items():
                 if bound.name != ENTITLEMENT and amount > (allowed := bound.allowed.get(kind, amount)):
                     return (
@@ -164,31 +174,29 @@ class Quotas:
         return None
 
     def _bounds(self, spec: JobSpec, borrowing: bool) -> Iterator[Bound]:
+        if not self.specs:
+            return
         leaf = self.leaf(spec)
         usage = leaf.usage
         if not spec.revocable and not spec.is_preemptible and self.preempting:
-            yield Bound(
-                leaf,
-                "reservation, which bounds work that cannot be preempted,",
-                self._guaranteed(leaf),
-                usage.non_preemptible,
-            )
+            name = "reservation, which bounds work that cannot be preempted,"
+            yield Bound(leaf, name, self._guaranteed(leaf), usage.non_preemptible)
         if not spec.revocable and spec.controller and leaf.spec.controller_percent is not None:
-            yield Bound(
-                leaf, "limit for controllers", leaf.part_of_reservation(leaf.spec.controller_percent), usage.controllers
-            )
+            allowed = leaf.part_of_reservation(leaf.spec.controller_percent)
+            yield Bound(leaf, "limit for controllers", allowed, usage.controllers)
         if spec.revocable:
             yield Bound(leaf, "limit for revocable jobs", leaf.slack_limit, usage.slack_allocation)
-        for quota in leaf.lineage():
-            yield Bound(quota, "limit", quota.limit, _held(quota))
+        for quota in leaf.lineage:
+            yield Bound(quota, "limit", quota.limit, quota.held)
             if kept := self._kept_by_static_children(quota, leaf):
                 allowed = quota.limit if quota.parent else self.capacity
-                yield Bound(quota, "capacity, less static reservations,", allowed, add_amounts(_held(quota), kept))
-        if not borrowing or not leaf.spec.share:
-            allowed, used = (
-                (leaf.slack, usage.slack_allocation) if spec.revocable else (leaf.ordinary, usage.allocation)
-            )
-            yield Bound(leaf, ENTITLEMENT, allowed, used)
+                yield Bound(quota, "capacity, less static reservations,", allowed, add_amounts(quota.held, kept))
+        if borrowing and leaf.spec.share:
+            return
+        if spec.revocable:
+            yield Bound(leaf, ENTITLEMENT, leaf.slack, usage.slack_allocation)
+        else:
+            yield Bound(leaf, ENTITLEMENT, leaf.ordinary, usage.allocation)
 
     def _guaranteed(self, leaf: Quota) -> Amounts:
         """A reservation bounds the resources that it names. An undefined /default has what nobody has reserved."""
@@ -203,11 +211,9 @@ class Quotas:
     def _kept_by_static_children(quota: Quota, leaf: Quota) -> Amounts:
         kept: Amounts = {}
         for child in quota.static_children:
-            if child not in leaf.lineage():
-                held = _held(child)
-                add_amounts(
-                    kept, {kind: max(0, amount - held.get(kind, 0)) for kind, amount in child.reservation.items()}
-                )
+            if child not in leaf.lineage:
+                unused = add_amounts(dict(child.reservation), child.held, -1)
+                add_amounts(kept, {kind: amount for kind, amount in unused.items() if amount > 0})
         return kept
 
     def _apply(self, job: Job, new: _Charge | None) -> None:
@@ -217,13 +223,7 @@ class Quotas:
         if old == new:
             return
         self.changed = True
-        for charge, sign in ((old, -1), (new, 1)):
-            quota = charge.quota if charge else None
-            while charge and quota:
-                for name, amounts in charge.accounts.items():
-                    add_amounts(getattr(quota.usage, name), amounts, sign)
-                quota = quota.parent
-
-
-def _held(quota: Quota) -> Amounts:
-    return add_amounts(dict(quota.usage.allocation), quota.usage.slack_allocation)
+        if old:
+            old.post(-1)
+        if new:
+            new.post(1)

@@ -25,11 +25,8 @@ def next_step(job: Job, draining: Container[str], now: float, active_since: floa
     available, leaving = 0, []
     for unit in job.units[: spec.instances]:
         task = unit.current[0] if unit.attempts else None
-        is_new = task is not None and task.labels.get(VERSION_LABEL) == spec.version
         proven_at = unit.serving_since + spec.update.min_healthy
-        reason = None
-        if task and task.state in ACTIVE and task.killed_by is None:
-            reason = DRAIN if task.hostname in draining else None if is_new else UPDATED
+        reason = _why_it_goes(task, spec.version, draining) if task else None
         if task and reason:
             leaving.append((unit, task, reason))
         # One that is about to go is counted for as long as it serves, however young it is.
@@ -53,17 +50,20 @@ def next_step(job: Job, draining: Container[str], now: float, active_since: floa
     return step
 
 
+def _why_it_goes(task: TaskRecord, version: str, draining: Container[str]) -> str | None:
+    if task.state not in ACTIVE or task.killed_by is not None:
+        return None
+    if task.hostname in draining:
+        return DRAIN
+    return None if task.labels.get(VERSION_LABEL) == version else UPDATED
+
+
 def _failure(unit: Unit, waiting: bool, active_since: float, now: float, step: Step) -> str | None:
     spec, began = unit.job.spec, unit.job.record.updated_at
     since = max(began, active_since)
     for task in unit.tasks():
-        is_new = task.labels.get(VERSION_LABEL) == spec.version
-        if (
-            is_new
-            and task.launched_at >= began
-            and task.done
-            and (has_failed(task) or (task.succeeded and not task.killed_by))
-        ):
+        is_new = task.labels.get(VERSION_LABEL) == spec.version and task.launched_at >= began
+        if is_new and task.done and (has_failed(task) or (task.succeeded and not task.killed_by)):
             return f"instance {unit.index} ended: {ending(task)}"
         since = max(since, task.changed_at)
     if waiting:

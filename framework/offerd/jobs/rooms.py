@@ -62,9 +62,11 @@ class RoomMaker:
         """A hold ends when the tasks that it was for have been placed."""
         for bin in bins:
             for seat in bin.seats:
-                if hold := (lane := lanes[seat.unit.job]).holds.get(bin.agent_id):
+                lane = lanes[seat.unit.job]
+                if hold := lane.holds.get(bin.agent_id):
                     hold.tasks -= 1
-                    await self._release(lane, [bin.agent_id] if hold.tasks <= 0 else [])
+                    if hold.tasks <= 0:
+                        await self._release(lane, [bin.agent_id])
 
     async def _preempt_for(self, lane: Lane, debts: Debts) -> None:
         job, quotas = lane.head, self.table.quotas
@@ -129,9 +131,8 @@ class RoomMaker:
 
     async def _volume_hosts(self, job: Job) -> set[str]:
         names = set(map(volume_id, job.ready.values()))
-        return {
-            found.agent_id for found in (await self.hosts.list_volumes(limit=100_000)).volumes if found.name in names
-        }
+        volumes = (await self.hosts.list_volumes(limit=100_000)).volumes
+        return {volume.agent_id for volume in volumes if volume.name in names}
 
     async def _hold(self, lane: Lane, plan: Plan, preempted: bool) -> bool:
         until = self.table.clock() + HOLD_SECONDS
@@ -140,10 +141,8 @@ class RoomMaker:
         try:
             for agent_id, tasks in plan.seats.items():
                 self._holds += 1
-                hold = Hold(
-                    f"room-{self._holds}", (await self.hosts.get_host(agent_id)).hostname, tasks, until, preempted
-                )
-                lane.holds[agent_id] = hold
+                host = await self.hosts.get_host(agent_id)
+                hold = lane.holds[agent_id] = Hold(f"room-{self._holds}", host.hostname, tasks, until, preempted)
                 await self.hosts.hold_host(agent_id, [hold.id])
         except OfferdError as error:
             log.info("cannot hold room: %s", error)

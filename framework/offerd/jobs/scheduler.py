@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from offerd.hosts.service import Hosts
 from offerd.jobs.attempts import OWNER
 from offerd.jobs.brake import Brake
-from offerd.jobs.dispatch import Dispatch
+from offerd.jobs.dispatch import Dispatch, launch_groups
 from offerd.jobs.faults import report
 from offerd.jobs.feasibility import obstacle
 from offerd.jobs.job import JobRecord
@@ -21,6 +21,7 @@ from offerd.jobs.killer import Killer
 from offerd.jobs.placement import Round
 from offerd.jobs.preemptor import PREEMPTIONS, Preemptor
 from offerd.jobs.queue_report import report_queues
+from offerd.jobs.review import Reviewer
 from offerd.jobs.rooms import RoomMaker
 from offerd.jobs.settings import QuotaSpec
 from offerd.jobs.table import JOBS, JobTable
@@ -28,7 +29,7 @@ from offerd.jobs.views import Preemption
 from offerd.model.errors import ConfigError, InvalidRequest, OfferdError, WatchOverflow
 from offerd.model.replies import HostState, HostStateEvent
 from offerd.model.tasks import TaskRecord
-from offerd.model.units import add_amounts, to_amounts
+from offerd.model.units import to_amounts
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,7 @@ class Scheduler:
         self.brake = Brake(table, self.hosts)
         self.loaded = asyncio.Event()
         """Every job has been matched with its tasks' records."""
+        self._reviewer = Reviewer(table)
         self._rooms = RoomMaker(table, self.hosts, self.preemptor)
         self._killer = Killer(table, self.hosts, self.preemptor, self._observe)
         self._arrivals = 0
@@ -83,8 +85,13 @@ class Scheduler:
 
     async def caught_up(self) -> None:
         """Return when the scheduler has dealt with all that it knows of, or has been busy for a second."""
-        self.wake()
-        self._next_tick = -math.inf
+        self._round_due, self._next_tick = True, -math.inf
+        await self.reviewed()
+
+    async def reviewed(self) -> None:
+        """As `caught_up`, but without asking for a round or a tick, each of which goes through the whole queue."""
+        self._idle.clear()
+        self._wake.set()
         with suppress(TimeoutError):
             async with asyncio.timeout(TICK_SECONDS):
                 await self._idle.wait()
@@ -97,8 +104,7 @@ class Scheduler:
         """The root has what the agents have, less what other frameworks and owners hold."""
         table, now = self.table, self.table.clock()
         if now >= self._capacity_at + TICK_SECONDS:
-            usage = table.quotas.root.usage
-            ours = add_amounts(dict(usage.allocation), usage.slack_allocation)
+            ours = table.quotas.root.held
             ledger = (await self.hosts.ledger(limit=0)).resources
             reach = to_amounts({kind: balance.total - balance.unavailable for kind, balance in ledger.items()})
             running = to_amounts({kind: balance.running for kind, balance in ledger.items()})
@@ -128,13 +134,13 @@ class Scheduler:
     async def _rest(self) -> None:
         table = self.table
         if table.is_busy or ((self._round_due or table.queue.grew) and len(self._launches) < MAX_LAUNCHES):
-            return await asyncio.sleep(0)
+            await asyncio.sleep(0)
+            return
         self._idle.set()
         wake_at = min(table.timers.earliest, self._next_tick)
         with suppress(TimeoutError):
             async with asyncio.timeout(min(max(wake_at - table.clock(), 0.001), 3600)):
                 await self._wake.wait()
-        return None
 
     async def _turn(self) -> None:
         table = self.table
@@ -145,7 +151,7 @@ class Scheduler:
         for hostname in list(self._redrained):
             table.revisit((await self.hosts.list_tasks(OWNER, done=False, hostname=hostname, limit=100_000)).tasks)
             self._redrained.discard(hostname)
-        table.review(UNITS_A_TURN)
+        self._reviewer.run(UNITS_A_TURN)
         await self._killer.run()
         await self._tidy()
         self._round_due |= is_tick or table.queue.grew
@@ -226,8 +232,7 @@ class Scheduler:
         try:
             await round.run()
         finally:
-            together = [bin for bin in bins if not bin.new_volume]
-            for group in filter(None, [together, *([bin] for bin in bins if bin.new_volume)]):
+            for group in launch_groups(bins):
                 self._spawn("launch", Dispatch(table, self.hosts, group, round.specs).run())
             await round.packer.release_spare()
         self._round_due |= round.budget <= 0

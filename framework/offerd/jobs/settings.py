@@ -12,6 +12,7 @@ from offerd.model.validation import Model
 
 DAY = 86400
 MAX_QUOTA_DEPTH = 16
+_PATH_PART = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 Percent = Annotated[float, Field(ge=0, le=100)]
 # Any scalar's name is allowed, so a slip would make a job that waits for ever, or a quota that bounds nothing.
 _SLIPS = {
@@ -41,9 +42,7 @@ def resource_names(given: object) -> object:
 
 def _quota_path(path: str) -> str:
     parts = [part for part in path.strip().split("/") if part]
-    if len(parts) > MAX_QUOTA_DEPTH or not all(
-        re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", part) for part in parts
-    ):
+    if len(parts) > MAX_QUOTA_DEPTH or not all(map(_PATH_PART.fullmatch, parts)):
         raise ValueError(f"{path!r} is not a quota's path; write it like /ml/research, at most {MAX_QUOTA_DEPTH} deep")
     return "/" + "/".join(parts)
 

@@ -49,7 +49,8 @@ class Shape:
     def constraint(self) -> Constraint | None:
         parts = []
         for key, one_of, none_of in self.where:
-            parts += [Constraint.where({key: one_of})] if one_of else []
+            if one_of:
+                parts.append(Constraint.where({key: one_of}))
             parts += [Constraint.label("HOST", key, value, "CONDITION_EQUAL", 0) for value in none_of]
         if self.per_host:
             parts.append(Constraint.label("TASK", JOB_LABEL, self.per_host[0], "CONDITION_LESS_THAN", self.per_host[1]))
@@ -65,12 +66,11 @@ class Shape:
         **more: Any,
     ) -> HostFilter:
         """`more` goes into the resource constraint."""
-        minimum = {"custom": dict(self.resources)}
+        needs = {"minimum": {"custom": dict(self.resources)}, "num_ports": self.ports, "revocable": self.revocable}
         host_hints = [{"hostname": agent_id, "task_id": hold} for agent_id, hold in hints]
         return HostFilter.model_validate(
             {
-                "resource_constraint": {"minimum": minimum, "num_ports": self.ports, "revocable": self.revocable}
-                | more,
+                "resource_constraint": needs | more,
                 "scheduling_constraint": self.constraint,
                 "quantity": {"max_hosts": count},
                 "hint": {"rank_hint": f"FILTER_HINT_RANKING_{ranker}", "host_hint": host_hints, "hinted_only": only},

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
@@ -116,6 +116,12 @@ class HealthCheck(Section):
     grace: Duration = Field(60, description="Failures are ignored for this long, until the first success")
     failures: int = Field(3, ge=1, le=1000, description="This many in a row, and the task is killed")
 
+    def port_among(self, ports: tuple[str, ...]) -> int | str | None:
+        return self.port or next(iter(ports), None)
+
+    def has_target(self, ports: tuple[str, ...]) -> bool:
+        return bool(self.command) or isinstance(self.port, int) or self.port_among(ports) in ports
+
 
 class JobVolume(Section):
     path: MountName = Field(description="The name of its folder in the task's sandbox, with no slash")
@@ -173,7 +179,8 @@ class JobSpec(Section):
     health_check: HealthCheck | None = Field(None, description="How Mesos checks each instance")
     volume: JobVolume | None = Field(None, description="A persistent volume for each instance of a service")
     max_unavailable: int = Field(1, ge=1, description="A service's instances that updates and drains may have down")
-    update: Update = Field(default_factory=Update, description="How a change to a service is rolled out")
+    # Cached, since `stored` makes the default again to compare with it.
+    update: Update = Field(default_factory=cache(Update), description="How a change to a service is rolled out")
 
     @property
     def is_service(self) -> bool:
@@ -200,7 +207,9 @@ class JobSpec(Section):
     @model_validator(mode="before")
     @classmethod
     def _is_not_misnamed(cls, given: Any) -> Any:
-        for name in given if isinstance(given, Mapping) else ():
+        if not isinstance(given, Mapping):
+            return given
+        for name in given:
             if meant := _MEANT.get(str(name).lower()):
                 raise ValueError(f"{name}: write it as {meant}")
         return given
@@ -208,7 +217,9 @@ class JobSpec(Section):
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
         command = self.command if isinstance(self.command, str) else "".join(self.command or ())
-        check = self.health_check
+        check, gpus = self.health_check, self.resources.get("gpus")
+        is_laid_out = self.instances != 1 or gpus or self.spread
+        values = sum(len(condition.one_of + condition.none_of) for condition in self.where.values())
         rules = {
             "command: a job needs a command or an image": not command.strip() and not self.image,
             "instances: a batch job needs at least 1": not self.instances and not self.is_service,
@@ -216,20 +227,16 @@ class JobSpec(Section):
             "resources: a job needs some": not any(self.resources.values()),
             "gang: a service cannot be one": self.is_gang and self.is_service,
             "total_gpus: it sets the instances and their gpus, so give neither, nor `spread`": self.total_gpus
-            and (self.instances != 1 or self.resources.get("gpus") or self.spread),
-            "gpu_model: the job asks for no gpus": self.gpu_model
-            and not (self.total_gpus or self.resources.get("gpus")),
+            and is_laid_out,
+            "gpu_model: the job asks for no gpus": self.gpu_model and not (self.total_gpus or gpus),
             "kill_on_preempt: a service always restarts": self.kill_on_preempt and self.is_service,
             "volume: only a service has one": self.volume and not self.is_service,
             "secrets: a variable is in `env` too": self.secrets.keys() & self.env.keys(),
             "labels: names that start with `offerd.` are taken": any(key.startswith("offerd.") for key in self.labels),
             "health_check: give `command` or `http`, not both": check and check.command and check.http,
             "health_check: it needs a `command`, or a `port` that the job has": check
-            and not check.command
-            and not isinstance(check.port, int)
-            and (check.port or next(iter(self.ports), None)) not in self.ports,
-            f"where: at most {MAX_VALUES} values": sum(len(c.one_of + c.none_of) for c in self.where.values())
-            > MAX_VALUES,
+            and not check.has_target(self.ports),
+            f"where: at most {MAX_VALUES} values": values > MAX_VALUES,
         }
         if problem := next((message for message, broken in rules.items() if broken), None):
             raise ValueError(problem)

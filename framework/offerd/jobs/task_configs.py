@@ -85,7 +85,7 @@ def task_config(spec: JobSpec, labels: Mapping[str, str], gpus: int = 0) -> Task
 def _health_check(spec: JobSpec) -> dict[str, Any] | None:
     if (check := spec.health_check) is None:
         return None
-    port = check.port or next(iter(spec.ports), None)
+    port = check.port_among(spec.ports)
     if check.command:
         probe: dict[str, Any] = {"command_check": {"command": check.command}}
     else:
@@ -112,10 +112,8 @@ class TaskWriter:
             for seat in bin.seats:
                 if (spec := seat.unit.job.spec).is_gang:
                     ports, host = self._ports.get(seat), addresses[bin.agent_id]
-                    members[seat.unit][seat.member] = (
-                        bin.offer.hostname,
-                        f"{host}:{ports[spec.ports[0]]}" if ports else host,
-                    )
+                    peer = f"{host}:{ports[spec.ports[0]]}" if ports else host
+                    members[seat.unit][seat.member] = bin.offer.hostname, peer
         self._gangs = {
             unit: {
                 "OFFERD_INSTANCES": str(len(places)),

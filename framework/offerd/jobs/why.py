@@ -10,18 +10,20 @@ from offerd.jobs.job import Job, Phase
 from offerd.jobs.queue import Lane
 from offerd.jobs.quotas import ENTITLEMENT, Admission
 from offerd.jobs.scheduler import Scheduler
+from offerd.jobs.table import JobTable
 from offerd.jobs.views import Cause, NearestMiss, QuotaInTheWay, Why
 from offerd.model.filters import Result
 from offerd.model.tasks import OUT_OF_TOUCH
 from offerd.model.units import MILLI, SIZED, to_amounts
 
+_OUTCOMES = {"succeeded": "succeeded", "failed": "failed", "killed": "was killed"}
+
 
 async def why(scheduler: Scheduler, job: Job) -> Why:
     table = scheduler.table
     if job.record.outcome:
-        return Why(
-            job.name, job.state, "none", [f"It is over: it {_OUTCOMES[job.record.outcome]}.", *_last_failure(job)]
-        )
+        reasons = [f"It is over: it {_OUTCOMES[job.record.outcome]}.", *_last_failure(job)]
+        return Why(job.name, job.state, "none", reasons)
     answer = Why(job.name, job.state, "none", [], (job.phases[Phase.READY] + job.phases[Phase.BACKOFF]) * job.unit_size)
     if lane := table.queue.lane_of.get(job):
         answer = await _why_queued(scheduler, job, lane, answer)
@@ -34,31 +36,14 @@ async def why(scheduler: Scheduler, job: Job) -> Why:
             answer = _add(answer, "problem", f"It cannot be launched: {job.problem}.", retry)
         else:
             answer = _add(answer, "backoff", retry, *_last_failure(job))
-    if away := [
-        task for unit in job.units for task in unit.current if task.state in OUT_OF_TOUCH and not task.killed_by
-    ]:
-        due = min(task.changed_at for task in away) + table.settings.jobs.unreachable_after - table.clock()
-        plan = (
-            "Too many hosts are unreachable at once, so the brake holds replacements."
-            if table.lifecycle.braked
-            else f"A replacement is due in {max(due, 0):.0f} s."
-            if due < math.inf
-            else "None is replaced, as jobs.unreachable_after is never."
-        )
-        answer = _add(
-            answer, "unreachable", f"{_count(len(away), 'task')} unreachable, such as on {away[0].hostname}.", plan
-        )
+    answer = _unreachable(answer, table, job)
     if job.record.update_failure:
         answer = _add(answer, "none", f"Its last update was rolled back: {job.record.update_failure}.")
-    if not answer.reasons:
-        return _add(
-            answer,
-            "none",
-            "It has been killed, and its tasks are ending."
-            if job.record.killed
-            else "Nothing waits: all that is left of it has been launched.",
-        )
-    return answer
+    if answer.reasons:
+        return answer
+    if job.record.killed:
+        return _add(answer, "none", "It has been killed, and its tasks are ending.")
+    return _add(answer, "none", "Nothing waits: all that is left of it has been launched.")
 
 
 async def what_if(scheduler: Scheduler, job: Job) -> Why:
@@ -85,11 +70,7 @@ async def what_if(scheduler: Scheduler, job: Job) -> Why:
     answer = Why(job.name, "pending", "none", [], tasks)
     part = "it" if room >= tasks else f"{room} of its {tasks} instances"
     if room >= job.unit_size and not (lane.impossible or lane.blocked or table.paused):
-        return _add(
-            replace(answer, waiting=max(0, tasks - room)),
-            "none",
-            f"There is room for {part} now.",
-        )
+        return _add(replace(answer, waiting=max(0, tasks - room)), "none", f"There is room for {part} now.")
     lane.counts = (await hosts.explain(filter)).now
     return await _why_queued(scheduler, job, lane, answer)
 
@@ -121,9 +102,8 @@ async def _why_queued(scheduler: Scheduler, job: Job, lane: Lane, answer: Why) -
         due = over[path] + table.settings.preemption.after - table.clock()
         when = f"can be preempted in {due:.0f} s" if due > 0 else "has no preemptible task that would make room"
         answer = _add(answer, "hosts", f"Quota {path} is above its entitlement, and {when}.")
-    return _add(
-        answer, "hosts", f"{_count(ahead, 'job')} ahead of it in the queue." if ahead else "It is first in the queue."
-    )
+    place = f"{_count(ahead, 'job')} ahead of it in the queue." if ahead else "It is first in the queue."
+    return _add(answer, "hosts", place)
 
 
 async def _hosts(scheduler: Scheduler, answer: Why, job: Job, lane: Lane, counts: dict[str, int]) -> Why:
@@ -134,9 +114,8 @@ async def _hosts(scheduler: Scheduler, answer: Why, job: Job, lane: Lane, counts
     rooms = (await scheduler.hosts.find_room(job.shape.filter(), counts.get(Result.MATCH, 0) + 1)).hosts
     if nearest := next((room for room in rooms if room.missing), None):
         answer = replace(answer, nearest=NearestMiss(nearest.hostname, nearest.missing))
-        answer = _add(
-            answer, "hosts", f"The nearest miss is {nearest.hostname}, short of {_quantities(nearest.missing)}."
-        )
+        miss = f"The nearest miss is {nearest.hostname}, short of {_quantities(nearest.missing)}."
+        answer = _add(answer, "hosts", miss)
     return answer
 
 
@@ -144,9 +123,7 @@ def _quota(answer: Why, job: Job, admission: Admission) -> Why:
     bound, kind = admission.bound, admission.kind
     assert bound
     allowed, used, needed = (amounts.get(kind, 0) / MILLI for amounts in (bound.allowed, bound.used, job.unit_amounts))
-    answer = replace(
-        answer, quota=QuotaInTheWay(bound.quota.path, bound.name.split(",")[0], kind, allowed, used, needed)
-    )
+    in_the_way = QuotaInTheWay(bound.quota.path, bound.name.split(",")[0], kind, allowed, used, needed)
     allows, uses, needs = (_quantity(kind, amount) for amount in (allowed, used, needed))
     figures = f"its {bound.name} is {allows}, it uses {uses}, and the job needs {needs} more"
     reasons = [f"Quota {bound.quota.path} is in the way: {figures}."]
@@ -154,7 +131,21 @@ def _quota(answer: Why, job: Job, admission: Admission) -> Why:
         reasons.append("The rest is kept for an earlier job that smaller ones had been overtaking.")
     elif bound.name == ENTITLEMENT:
         reasons.append("It cannot borrow while other quotas wait for what they are entitled to.")
-    return _add(answer, "quota", *reasons)
+    return _add(replace(answer, quota=in_the_way), "quota", *reasons)
+
+
+def _unreachable(answer: Why, table: JobTable, job: Job) -> Why:
+    away = [task for unit in job.units for task in unit.current if task.state in OUT_OF_TOUCH and not task.killed_by]
+    if not away:
+        return answer
+    due = min(task.changed_at for task in away) + table.settings.jobs.unreachable_after - table.clock()
+    if table.lifecycle.braked:
+        plan = "Too many hosts are unreachable at once, so the brake holds replacements."
+    elif due < math.inf:
+        plan = f"A replacement is due in {max(due, 0):.0f} s."
+    else:
+        plan = "None is replaced, as jobs.unreachable_after is never."
+    return _add(answer, "unreachable", f"{_count(len(away), 'task')} unreachable, such as on {away[0].hostname}.", plan)
 
 
 def _last_failure(job: Job) -> list[str]:
@@ -190,6 +181,3 @@ def _count(number: int, noun: str) -> str:
 
 def _sentence(text: str) -> str:
     return f"{text[0].upper()}{text[1:]}."
-
-
-_OUTCOMES = {"succeeded": "succeeded", "failed": "failed", "killed": "was killed"}
