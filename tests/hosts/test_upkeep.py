@@ -69,6 +69,34 @@ async def test_a_task_that_returns_to_a_drained_host_is_evicted():
         assert (await running.refresh()).state is TaskState.KILLED
 
 
+@pytest.mark.parametrize("cause", ["request", "schedule"])
+@virtual
+async def test_a_host_that_emptied_by_itself_can_be_marked_drained_once(cause):
+    async with World() as world:
+        if cause == "request":
+            await world.hosts.drain_host("agent-0")
+        else:
+            schedule(world, HOUR)
+        await world.restart()
+        await world.hosts.sync_with_mesos()
+        assert await state(world) is HostState.DRAINED
+        assert (await world.hosts.mark_host_drained("agent-0")).hostname == "agent-0"
+        await world.hosts.sync_with_mesos()
+        with pytest.raises(errors.NotFound, match="DRAINED"):
+            await world.hosts.mark_host_drained("agent-0")
+
+
+@virtual
+async def test_a_host_that_is_up_or_down_cannot_be_marked_drained():
+    async with World() as world:
+        with pytest.raises(errors.NotFound, match="UP"):
+            await world.hosts.mark_host_drained("agent-0")
+        await world.hosts.drain_host("agent-0")
+        await world.hosts.take_host_down("agent-0", confirm="agent-0")
+        with pytest.raises(errors.NotFound, match="DOWN"):
+            await world.hosts.mark_host_drained("agent-0")
+
+
 @virtual
 async def test_a_lease_taken_before_a_drain_launches_nothing():
     async with World() as world:

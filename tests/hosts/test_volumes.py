@@ -5,6 +5,7 @@ import pytest
 
 from offerd import TaskState, errors
 from tests.hosts.helpers import DB, run, volume
+from tests.support.pool import port_ranges
 from tests.support.world import World, virtual
 
 WANTED = {"cpus": 1, "disk": 200}
@@ -64,6 +65,20 @@ async def test_requests_at_the_same_time_reserve_once_and_other_amounts_are_refu
         with pytest.raises(errors.Conflict, match="exists with"):
             await world.hosts.reserve_resources("agent-0", {"cpus": 2}, DB)
         assert (sent(world), reserved_cpus(world)) == (["RESERVE"], 1)
+
+
+@virtual
+async def test_as_many_other_ports_are_not_taken_for_the_reserved_ones():
+    async with World() as world:
+        same, others = port_ranges((31002, 31003), (31000, 31001)), port_ranges((31010, 31013))
+        await world.hosts.reserve_resources("agent-0", [port_ranges((31000, 31003))], DB)
+        await world.restart()
+        await world.hosts.reserve_resources("agent-0", [same], DB)
+        for call in (world.hosts.reserve_resources, world.hosts.unreserve_resources):
+            with pytest.raises(errors.Conflict, match="31000-31003"):
+                await call("agent-0", [others], DB)
+        await world.hosts.unreserve_resources("agent-0", [same], DB)
+        assert sent(world) == ["RESERVE", "UNRESERVE"]
 
 
 @virtual

@@ -6,9 +6,10 @@ from offerd.mesos import events
 from offerd.mesos.calls import CallFailure
 from offerd.model.errors import AmbiguousHost, HostNotFound, MasterUnavailable, StaleLease
 from offerd.model.messages import NANOSECONDS, Id, Nanoseconds, Unavailability
+from offerd.model.requests import OfferOperation
 from offerd.model.resources import Offer
 from offerd.pool.offers import UNPINNED_SECONDS
-from tests.support.pool import START, Bench, bundle, port_ranges, task, wanting
+from tests.support.pool import START, Bench, Promise, bundle, port_ranges, task, wanting
 
 
 def held_for(task_id, host="a"):
@@ -124,6 +125,25 @@ def test_losing_the_master_voids_offers_leases_and_holds(bench):
         bench.launch(lease, task())
     with pytest.raises(MasterUnavailable, match="gone"):
         bench.acquire(wait=0)
+
+
+@pytest.mark.parametrize("resubscribes", [False, True])
+def test_offers_are_voided_in_parts_and_none_is_leased_or_spent_meanwhile(bench, monkeypatch, resubscribes):
+    monkeypatch.setattr("offerd.pool.pool.OFFERS_VOIDED_A_TURN", 1)
+    pool = bench.pool
+    for host in "abcde":
+        bench.offer(host)
+    bench.lease(wanting(hint={"hostHint": [{"hostname": "e"}]}))
+    reserve = OfferOperation(type="RESERVE", reserve={"resources": {"cpus": 1}})
+    pool.launcher.operate_when_offered("e", [reserve], "owner", 100, errand := Promise(bench))
+    pool.disconnected("gone")
+    pool.leases.acquire(wanting(), "owner", 100, waiter := Promise(bench))
+    pool.settle()
+    assert len(pool.offers.hosts) == 3
+    if resubscribes:
+        pool.connected("framework")
+    bench.step()
+    assert not (pool.offers.hosts or pool.leases.live or bench.sent("ACCEPT") or waiter.done() or errand.done())
 
 
 def test_leaving_hands_back_every_offer_with_no_filter(bench):

@@ -4,7 +4,7 @@ import asyncio
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import compress, islice
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
@@ -104,9 +104,7 @@ class Launching(HostService):
         batch = [calls.shutdown(executor.executor_id, executor.agent_id) for executor in executors]
         failures = await self._actor.expect(self._pool.send, batch)
         if failure := next(filter(None, failures), None):
-            failed = [
-                executor.model_dump(mode="json") for executor, bad in zip(executors, failures, strict=True) if bad
-            ]
+            failed = [executor.model_dump(mode="json") for executor in compress(executors, failures)]
             raise MasterUnavailable(failure.message, executors=failed)
         return Empty()
 

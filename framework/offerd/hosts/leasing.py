@@ -69,9 +69,7 @@ class Leasing(HostService):
 
         def decline() -> None:
             agents = dict.fromkeys(map(self._pool.cluster.resolve, hosts))
-            self._pool.offers.decline(
-                [host for agent in agents for host in agent.hosts if host.offers and not host.lease]
-            )
+            self._pool.offers.decline([host for agent in agents for host in agent.unleased])
 
         await self._actor.ask(decline)
         return Empty()
@@ -85,11 +83,12 @@ class Leasing(HostService):
         def choose(demand: Demand) -> tuple[list[Host], Counts]:
             agents = {self._pool.cluster.resolve(name): wanted for name, wanted in requests.items()}
             open_rows = self._pool.matcher.offered(demand).rows
-            covering = (
-                [host for host in agent.hosts if open_rows[host.row] and covers(host.usable, to_amounts(wanted))][:1]
-                for agent, wanted in agents.items()
-            )
-            hosts = [host for found in covering for host in found]
+            hosts = []
+            for agent, wanted in agents.items():
+                for host in agent.hosts:
+                    if open_rows[host.row] and covers(host.usable, to_amounts(wanted)):
+                        hosts.append(host)
+                        break
             return hosts, {Result.MATCH: len(hosts), Result.INSUFFICIENT_OFFER: len(agents) - len(hosts)}
 
         hints = tuple((name, None) for name in requests)
@@ -186,11 +185,9 @@ class Leasing(HostService):
         return HoldPage(holds[offset : offset + limit], len(holds))
 
     async def _acquire(self, demand: Demand, wait_ms: int | None, choose: Chooser | None = None) -> AcquiredOffers:
-        claim: Claim = await self._actor.expect(
-            partial(self._pool.leases.acquire, choose=choose),
-            *(demand, self.owner, None if wait_ms is None else wait_ms / 1000),
-            undo=lambda lost: self._release(lost.leases),
-        )
+        wait = None if wait_ms is None else wait_ms / 1000
+        acquire = partial(self._pool.leases.acquire, demand, self.owner, wait, choose=choose)
+        claim: Claim = await self._actor.expect(acquire, undo=lambda lost: self._release(lost.leases))
         try:
             first = list(map(views.host_offer, claim.leases[:ITEMS_A_TURN]))  # most calls need no second turn
             return AcquiredOffers(first + await self._each(views.host_offer, claim.leases[ITEMS_A_TURN:]), claim.counts)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from offerd.hosts.backend import HostService, Limit, Milliseconds
 from offerd.hosts.operation import operation
 from offerd.model.filters import HostFilter
-from offerd.model.units import to_quantities
+from offerd.model.units import lacking, to_quantities
 from offerd.model.views import Arrivals, Explanation, Room, Rooms
 from offerd.pool.agents import Host
 
@@ -18,7 +18,8 @@ class Planning(HostService):
         offers = self._pool.offers
         with suppress(TimeoutError):
             async with asyncio.timeout(wait_ms / 1000):
-                while await self._actor.ask(lambda: offers.arrivals) == after == offers.arrivals:
+                # Asking fails once the actor has stopped; the second look catches offers that came during the reply.
+                while await self._actor.ask(lambda: offers.arrivals) == after and offers.arrivals == after:
                     await self._actor.published()
         return Arrivals(offers.arrivals)
 
@@ -40,9 +41,7 @@ class Planning(HostService):
         def room(host: Host) -> Room:
             agent = host.agent
             available = pool.ledger.available(agent)
-            missing = {
-                kind: need - available.get(kind, 0) for kind, need in demand.needs if need > available.get(kind, 0)
-            }
+            missing = lacking(available, demand.needs)
             return Room(agent.hostname, agent.id, agent.status, to_quantities(available), to_quantities(missing))
 
         await self._update_ledger()

@@ -47,7 +47,8 @@ async def run_plugin(name: str, plugin: Plugin, hosts: Hosts) -> None:
             backoff = FIRST_BACKOFF if loop.time() - started > LONGEST_BACKOFF else backoff
             log.exception("plugin %s failed; it restarts in %d s", name, backoff)
         else:
-            return log.info("plugin %s has finished", name)
+            log.info("plugin %s has finished", name)
+            return
         await asyncio.sleep(backoff)
         backoff = min(2 * backoff, LONGEST_BACKOFF)
 

@@ -87,7 +87,7 @@ class Upkeep(Queries):
 
     @operation("MarkHostDrained")
     async def mark_host_drained(self, hostname: Name) -> DrainedHost:
-        """Declare a draining host drained, tasks or no. An empty one becomes so by itself."""
+        """Declare a draining host drained, tasks or no. One that has emptied by itself can still be marked once."""
         return DrainedHost((await self._actor.commit(self._pool.maintenance.mark_drained, hostname)).hostname)
 
     @operation("GetTasksByHostState")

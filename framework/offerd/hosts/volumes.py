@@ -19,7 +19,7 @@ from offerd.model.resources import RESERVATION, VOLUME, Bundle, reservation_name
 from offerd.model.units import to_quantities
 from offerd.model.validation import Count, IdText, Name
 from offerd.model.views import Asset, ReservationPage, VolumePage
-from offerd.pool.operations import UNNAMED, labels_for
+from offerd.pool.operations import UNNAMED, consists_of, contents, labels_for
 
 OFFER_WAIT_MS = 20_000
 FEEDBACK_SECONDS = 60
@@ -66,12 +66,13 @@ class Volumes(HostService):
             raise InvalidRequest("give the reservation's resources or its reservationLabels")
         labels = labels_for(label_dict(reservation_labels), resources)
         asked = to_quantities(Bundle.of(resources).total)
-        held = {asset.name: asset.resources for asset in await self._assets(RESERVATION, hostname) if asset.reachable}
+        held = {asset.name: asset for asset in await self._assets(RESERVATION, hostname) if asset.reachable}
         name = reservation_name(labels)
-        if asked and held.get(name, asked) != asked:
-            raise Conflict(f"resources: reservation {name!r} holds {held[name]}, and goes only whole")
+        if resources and name in held and not consists_of(held[name], resources):
+            raise Conflict(f"resources: reservation {name!r} holds {contents(held[name])}, and goes only whole")
         # Otherwise a mistaken request would pass for the retry of one that succeeded.
-        if UNNAMED in labels and name not in held and (alike := [other for other in held if held[other] == asked]):
+        alike = [asset.name for asset in held.values() if asset.resources == asked]
+        if UNNAMED in labels and name not in held and alike:
             raise Conflict(f"reservationLabels: these amounts are reserved as {alike[0]!r}; give its labels")
         return await self._operate(hostname, [{"type": "UNRESERVE", "reservation_labels": labels}], wait_ms)
 

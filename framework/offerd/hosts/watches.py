@@ -49,9 +49,8 @@ class Watches(HostService):
                 return WatchMessage(watch_id, topic, sequence, Event(sequence or 0, "HOST_EVENT", host_event=entry))
             if owner is not None and entry.owner != owner:
                 return None
-            return WatchMessage(
-                watch_id, topic, sequence, Event(sequence or 0, "MESOS_TASK_STATUS", _status(entry), entry)
-            )
+            event = Event(sequence or 0, "MESOS_TASK_STATUS", _status(entry), entry)
+            return WatchMessage(watch_id, topic, sequence, event)
 
         return self._watch(topic, snapshot, after, start, message)
 
@@ -96,7 +95,13 @@ class Watches(HostService):
         if snapshot and after is not None:
             raise InvalidRequest("give `snapshot` or `after`, not both")
         watches, context = self.backend.watches, self._pool.context
-        feed, entries, last = await self._actor.ask(lambda: (*(started := start()), started[0].last))
+
+        def begin() -> tuple[Feed[T], list[T], int]:
+            """In one step, so that no event falls between the snapshot and the cursor."""
+            feed, entries = start()
+            return feed, entries, feed.last
+
+        feed, entries, last = await self._actor.ask(begin)
         is_own, own_watches = self.owner.startswith(OWN_PREFIX), self.backend.own_watches
         if not is_own and len(watches) - len(own_watches) >= MAX_WATCHERS:
             raise LimitExceeded(f"there are {MAX_WATCHERS} watchers already")
@@ -105,7 +110,7 @@ class Watches(HostService):
         if is_own:
             own_watches.add(watch_id)
         try:
-            feed.read(cursor, 0)
+            feed.read(cursor, 0)  # a cursor that is too old fails before the first message
             if snapshot:
                 yield [WatchMessage(watch_id, topic)]
                 while part := entries[:MESSAGES_AT_ONCE]:

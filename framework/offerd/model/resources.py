@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import msgspec
 
-from offerd.model.messages import Attribute, DrainInfo, Id, Message, Nanoseconds, Resource, Unavailability
+from offerd.model.messages import Attribute, DrainInfo, Id, Message, Nanoseconds, Range, Resource, Unavailability
 from offerd.model.units import MAX_QUANTITY, MILLI, Amounts, add_amounts, to_amounts, to_milli
 
 PORTS = "ports"
@@ -57,6 +57,22 @@ def amount_of(resource: Resource) -> int:
     return amount if amount < MAX_AMOUNT else MAX_AMOUNT
 
 
+def port_ranges(resources: Iterable[Resource]) -> tuple[Range, ...]:
+    """Sorted and merged, so that the same ports are equal however they were written."""
+    spans = [span for resource in resources if resource.ranges for span in resource.ranges.range]
+    merged: list[Range] = []
+    for span in sorted(spans, key=lambda span: span.begin):
+        if merged and span.begin <= merged[-1].end + 1:
+            merged[-1] = Range(merged[-1].begin, max(merged[-1].end, span.end))
+        elif span.begin <= span.end:
+            merged.append(span)
+    return tuple(merged)
+
+
+def ranges_text(spans: Iterable[Range]) -> str:
+    return ",".join(f"{span.begin}-{span.end}" for span in spans)
+
+
 def task_amounts(quantities: Mapping[str, float], revocable: bool) -> Amounts:
     """What a task takes. A revocable one takes revocable cpus, and ordinary everything else."""
     amounts = to_amounts(quantities)
@@ -76,7 +92,7 @@ def attribute_text(attribute: Attribute) -> str:
     if attribute.set:
         return ",".join(attribute.set.item)
     if attribute.ranges:
-        return ",".join(f"{span.begin}-{span.end}" for span in attribute.ranges.range)
+        return ranges_text(attribute.ranges.range)
     return attribute.text.value if attribute.text else ""
 
 
@@ -114,9 +130,8 @@ class Bundle(Message, frozen=True):
             for tag in self.aside | other.aside
         }
         total = add_amounts(dict(self.total), other.total)
-        return Bundle(
-            self.resources + other.resources, total, general, aside, _rank(general), self.is_plain and other.is_plain
-        )
+        is_plain = self.is_plain and other.is_plain
+        return Bundle(self.resources + other.resources, total, general, aside, _rank(general), is_plain)
 
     def reservations_for(self, tags: tuple[Tag, ...]) -> set[Tag]:
         """The reservations named, and those that the named volumes lie in."""

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -58,6 +58,10 @@ def add_amounts(total: Amounts, amounts: Mapping[str, int], sign: int = 1) -> Am
 
 def covers(available: Mapping[str, int], needed: Mapping[str, int]) -> bool:
     return all(available.get(name, 0) >= amount for name, amount in needed.items())
+
+
+def lacking(available: Mapping[str, int], needs: Iterable[tuple[str, int]]) -> Amounts:
+    return {name: amount - available.get(name, 0) for name, amount in needs if amount > available.get(name, 0)}
 
 
 def parse_size(value: object) -> object:

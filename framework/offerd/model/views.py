@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from offerd.model.messages import Range
 from offerd.model.replies import HostOffer, HostState
 from offerd.model.tasks import TaskRecord
 
@@ -157,6 +158,8 @@ class Asset(View, frozen=True):
     operation_id: str | None = None
     changed_at: float = 0
     reachable: bool = True
+    ports: tuple[Range, ...] = ()
+    """Which ports are reserved; `resources` has only their count."""
 
 
 class VolumePage(View, frozen=True):

@@ -26,6 +26,8 @@ class Drain(msgspec.Struct, frozen=True):
     """By when owners that evict their own tasks should."""
     machine: MachineId | None = None
     """Set once we have taken the machine down."""
+    awaits_mark: bool = False
+    """It became DRAINED by itself, and the drainer may not know, so one MarkHostDrained is still due."""
 
 
 class Flags(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -123,6 +125,11 @@ class Agent:
     @property
     def offers(self) -> list[Offer]:
         return [offer for host in self.hosts for offer in host.offers.values()]
+
+    @property
+    def unleased(self) -> list["Host"]:
+        """Its hosts that have offers and no lease."""
+        return [host for host in self.hosts if host.offers and not host.lease]
 
     @property
     def slot_count(self) -> int:

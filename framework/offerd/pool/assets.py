@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from offerd.mesos import calls
 from offerd.model.errors import Conflict, NotFound
 from offerd.model.messages import OperationStatus, Resource
-from offerd.model.resources import RESERVATION, VOLUME, Bundle, Tag, reservation_tag, volume_tag
+from offerd.model.resources import RESERVATION, VOLUME, Bundle, Tag, port_ranges, reservation_tag, volume_tag
 from offerd.model.units import to_quantities
 from offerd.model.views import Asset
 from offerd.pool.agents import Agent
@@ -27,6 +27,7 @@ ASK_AFTER_SECONDS = 5
 def describe(agent: Agent, tag: Tag, resources: list[Resource], now: float) -> Asset:
     first = resources[0]
     within = reservation_tag(first) if tag[0] == VOLUME else None
+    mount = first.disk.volume if tag[0] == VOLUME and first.disk else None
     return Asset(
         kind=tag[0],
         name=tag[1],
@@ -36,10 +37,9 @@ def describe(agent: Agent, tag: Tag, resources: list[Resource], now: float) -> A
         resources=to_quantities(Bundle.of(resources).total),
         state="ready",
         reservation=within and within[1],
-        container_path=first.disk.volume.container_path
-        if tag[0] == VOLUME and first.disk and first.disk.volume
-        else None,
+        container_path=mount.container_path if mount else None,
         changed_at=now,
+        ports=port_ranges(resources),
     )
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from offerd.model.errors import HostAlreadyReserved, HostUnavailable, LimitExceeded, ReservationExists
 from offerd.model.filters import Demand
 from offerd.model.replies import CompletedReservation, HostOffer
-from offerd.model.units import Amounts, covers
+from offerd.model.units import Amounts, covers, lacking
 from offerd.model.views import HoldView
 from offerd.pool.agents import Agent
 from offerd.pool.cluster import Cluster
@@ -95,9 +95,8 @@ class Holds:
         if agent is None:
             if capable and all(agent.reserved_for for agent in capable):
                 raise HostAlreadyReserved(f"{capable[0].hostname} is reserved for {capable[0].reserved_for}")
-            reasons = (
-                f"{name} {_obstacle(agent, agent in capable, task_id)}" for name, agent in islice(named.items(), 5)
-            )
+            first_few = islice(named.items(), 5)
+            reasons = (f"{name} {_obstacle(agent, agent in capable, task_id)}" for name, agent in first_few)
             raise HostUnavailable("; ".join(reasons))
         if not self._may_pin():
             raise LimitExceeded(f"{len(self._pinned)} hosts are pinned, which is all that offers.max_pinned allows")
@@ -119,13 +118,13 @@ class Holds:
         task_id = agent.reserved_for or ""
         reservation = self._reserved[task_id]
         if not agent.in_service:
-            return self._complete(task_id, None)
-        for host in agent.hosts:
-            if host.offers and not host.lease and covers(host.usable, dict(reservation.demand.needs)):
-                return self._complete(
-                    task_id, host_offer(self._leases.grant(host, reservation.owner, reservation.demand))
-                )
-        return None
+            self._complete(task_id, None)
+            return
+        for host in agent.unleased:
+            if covers(host.usable, dict(reservation.demand.needs)):
+                lease = self._leases.grant(host, reservation.owner, reservation.demand)
+                self._complete(task_id, host_offer(lease))
+                return
 
     def collect(self, owner: str, wait: float, promise: Promise[list[CompletedReservation]]) -> None:
         """Hand over some of an owner's completed reservations, waiting for the first."""
@@ -142,8 +141,7 @@ class Holds:
     def shortage(self, agent: Agent) -> Amounts:
         """What a reserved host's task still lacks."""
         needs = self._reserved[agent.reserved_for].demand.needs if agent.reserved_for else ()
-        offered = agent.offered.general
-        return {kind: amount - offered.get(kind, 0) for kind, amount in needs if amount > offered.get(kind, 0)}
+        return lacking(agent.offered.general, needs)
 
     def reserved_agents(self) -> list[Agent]:
         return [reservation.agent for reservation in self._reserved.values()]
@@ -156,7 +154,8 @@ class Holds:
 
     def _hand_over(self, owner: str) -> None:
         queue = self._completed[owner]
-        for collector_id, (collector, promise) in list(self._collectors.items()) if queue else ():
+        collectors = list(self._collectors.items()) if queue else []
+        for collector_id, (collector, promise) in collectors:
             if queue and collector == owner and not promise.done():
                 del self._collectors[collector_id]
                 self._collector_expiry.cancel(collector_id)
@@ -180,16 +179,14 @@ class Holds:
     # Both
 
     def views(self) -> list[HoldView]:
-        holds = [
+        views = [
             HoldView(task_id, "hold", agent.hostname, agent.id, self._hold_expiry.get(task_id) or 0)
             for task_id, agent in self.held.items()
         ]
-        return holds + [
-            HoldView(
-                task_id, "reservation", entry.agent.hostname, entry.agent.id, self._reservation_expiry.get(task_id) or 0
-            )
-            for task_id, entry in self._reserved.items()
-        ]
+        for task_id, reservation in self._reserved.items():
+            agent, expires_at = reservation.agent, self._reservation_expiry.get(task_id) or 0
+            views.append(HoldView(task_id, "reservation", agent.hostname, agent.id, expires_at))
+        return views
 
     def clear(self, agent: Agent) -> None:
         self.release(*agent.held_for)

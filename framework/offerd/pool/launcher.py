@@ -86,15 +86,17 @@ class Launcher:
         if len(found) == sum(len(launch.tasks) for launch in launches):  # perhaps a retry, which has spent the lease
             for launch in launches:
                 self.leases.release(launch.id)
-            return promise.set_result(Operated([], list(filter(None, found))))
+            promise.set_result(Operated([], list(filter(None, found))))
+            return
         for launch in launches:
             lease = self._lease(launch.id, names)
-            plans.append(plan := Plan.on(lease.host, owner))
+            plan = Plan.on(lease.host, owner)
+            plans.append(plan)
             try:
                 planner.add(plan, launch.tasks, lease.tags)
             except InsufficientResources as error:
                 raise _blame_rescind(lease, error) from None
-        return self._carry_out(plans, promise)
+        self._carry_out(plans, promise)
 
     def operate(
         self, lease_id: str, name: str, operations: Sequence[OfferOperation], owner: str, promise: Promise[Operated]
@@ -114,9 +116,8 @@ class Launcher:
         agent = self.cluster.resolve(name)
         if not agent.active:
             raise HostUnavailable(f"{agent.hostname} is not connected to the master")
-        errand = _Errand(
-            agent, operations, owner, promise, HostUnavailable(f"{agent.hostname} was not offered in time")
-        )
+        obstacle = HostUnavailable(f"{agent.hostname} was not offered in time")
+        errand = _Errand(agent, operations, owner, promise, obstacle)
         if not self._try(errand):
             errand_id = self.context.new_id()
             self._errands[errand_id] = errand
@@ -131,8 +132,8 @@ class Launcher:
     def _try(self, errand: _Errand) -> bool:
         if not errand.agent.active:  # its records may have moved to a new id, which would look like success
             return False
+        hosts = errand.agent.unleased if self.context.connected else []  # else any offers still pooled are void
         # Planning on no offers finds what is done already, or is wrong whatever is offered.
-        hosts = [host for host in errand.agent.hosts if host.offers and not host.lease]
         for host in hosts or [Host(errand.agent, row=-1)]:
             try:
                 self._carry_out([self._plan(host, errand.operations, errand.owner, ())], errand.promise)
@@ -218,10 +219,10 @@ class Launcher:
         task_ids = [record.id for record in plan.records]
         if failure is None or failure.in_doubt:
             self.followups.launch_answered(task_ids)
-            return reply.part_done()
-        reply.part_done(
-            failure.error(f"nothing was launched or changed on {plan.host.agent.hostname}: {failure.message}")
-        )
+            reply.part_done()
+            return
+        hostname = plan.host.agent.hostname
+        reply.part_done(failure.error(f"nothing was launched or changed on {hostname}: {failure.message}"))
         for task_id in task_ids:
             if record := self.tasks.live.get(task_id):
                 self.tasks.end(record, TaskState.DROPPED, failure.message)
@@ -231,7 +232,6 @@ class Launcher:
             self.assets.conclude(asset.operation_id or "", failure.message)
         if self.context.connected:
             self.offers.send_decline(offer_ids, 0)
-        return None
 
 
 def _blame_rescind(lease: Lease, error: InsufficientResources) -> OfferdError:

@@ -50,6 +50,8 @@ class Leases:
     def claim(self, demand: Demand, owner: str = "", choose: Chooser | None = None, will_wait: bool = True) -> Claim:
         """Lease the hosts that match now. `choose` takes the place of the rankers."""
         hosts, counts = (choose or self._matcher.choose)(demand)
+        if not self._context.connected:  # any offers that are still pooled are void
+            hosts = []
         self._policy.note(demand, len(hosts), will_wait)
         return Claim([self.grant(host, owner, demand) for host in hosts], counts)
 
@@ -67,16 +69,15 @@ class Leases:
         claim = self.claim(demand, owner, choose, will_wait=wait != 0)
         until = self._policy.cold_until if wait is None else self._context.now + wait
         if claim.leases or until <= self._context.now:
-            return self._answer(promise, claim)
+            self._answer(promise, claim)
+            return
         if len(self.waiters) >= MAX_WAITERS:
             raise LimitExceeded(f"{MAX_WAITERS} callers are waiting for hosts already")
         waiter_id = self._context.new_id()
-        self._queues.setdefault(demand, {})[waiter_id] = self.waiters[waiter_id] = _Waiter(
-            demand, owner, promise, choose
-        )
+        waiter = self.waiters[waiter_id] = _Waiter(demand, owner, promise, choose)
+        self._queues.setdefault(demand, {})[waiter_id] = waiter
         self._patience.set(waiter_id, until)
         promise.add_done_callback(lambda _: self._dismiss(waiter_id))  # the caller may be cancelled
-        return None
 
     def grant(self, host: Host, owner: str, demand: Demand = ANY) -> Lease:
         context = self._context

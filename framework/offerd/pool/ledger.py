@@ -76,15 +76,14 @@ class Ledger:
         """Without a fresh agent list, `free` is what the watermark says that we could get."""
         offered_now, mark = agent.offered.total, agent.watermark.read(self._cluster.epoch)
         totals = agent.total if agent.listing else mark
+        is_listed = self._list_is_fresh and agent.listing
         row = dict.fromkeys(USUAL, _ZEROS)
         for kind, total in totals.items():
             if kind != PORTS:
                 running = min(agent.running.get(kind, 0), total)
                 # An offer can come before the update that ends the task whose resources it holds.
                 offered = min(offered_now.get(kind, 0), total - running)
-                reach = (
-                    total - agent.foreign.get(kind, 0) if self._list_is_fresh and agent.listing else mark.get(kind, 0)
-                )
+                reach = total - agent.foreign.get(kind, 0) if is_listed else mark.get(kind, 0)
                 free = max(0, min(reach, total) - running - offered)
                 row[kind] = (running, offered, free, total - running - offered - free, total)
         return row

@@ -55,11 +55,9 @@ class Maintenance:
         evict_at = now + (grace or 0)
         deadline = now + self._context.settings.hosts.drain_grace if grace is None else evict_at
         drain = machine.flags.drain or Drain(HostState.DRAINING, "request")
-        sooner = {
-            "evict_at": min(evict_at, drain.evict_at or math.inf),
-            "deadline": min(deadline, drain.deadline or math.inf),
-        }
-        self._set(machine, replace(drain, **sooner), machine.imposed)
+        evict_at = min(evict_at, drain.evict_at or math.inf)
+        deadline = min(deadline, drain.deadline or math.inf)
+        self._set(machine, replace(drain, evict_at=evict_at, deadline=deadline), machine.imposed)
         self.review(machine)
         return machine
 
@@ -75,9 +73,10 @@ class Maintenance:
 
     def mark_drained(self, name: str) -> Machine:
         machine = self._cluster.resolve_machine(name)
-        if machine.state is not HostState.DRAINING:
+        awaits_mark = machine.state is HostState.DRAINED and machine.drain and machine.drain.awaits_mark
+        if machine.state is not HostState.DRAINING and not awaits_mark:
             raise NotFound(f"{machine.hostname} is {machine.state}, not draining")
-        self._finish(machine)
+        self._finish(machine, awaits_mark=False)
         return machine
 
     def machine_id(self, name: str) -> MachineId:
@@ -134,7 +133,10 @@ class Maintenance:
             self._context.calls.append(answer)
 
     def agent_changed(self, agent: Agent) -> None:
-        (self._scheduled.add if agent.window else self._scheduled.discard)(agent)
+        if agent.window:
+            self._scheduled.add(agent)
+        else:
+            self._scheduled.discard(agent)
         self.review(agent.machine)
 
     # Both
@@ -148,12 +150,13 @@ class Maintenance:
         # A task that was out of touch can return to a host that has been called drained.
         if machine.state in (HostState.DRAINING, HostState.DRAINED):
             tasks = machine.tasks
-            times.append(evict_at := math.inf if machine.evict_at is None else machine.evict_at)
+            evict_at = math.inf if machine.evict_at is None else machine.evict_at
+            times.append(evict_at)
             if evict_at <= now:
                 evicted = [task.id for task in tasks if not task.owner_evicts and task.killed_by is None]
                 self._followups.condemn(evicted, DRAIN)
             if machine.state is HostState.DRAINING and not any(task.state in ACTIVE for task in tasks):
-                self._finish(machine)
+                self._finish(machine, awaits_mark=True)
         if later := [time for time in times if time > now]:
             self._reviews.set(machine.hostname, min(later))
 
@@ -163,21 +166,21 @@ class Maintenance:
         addresses = {agent.listing.ip for agent in machine.agents if agent.active and agent.listing}
         if machine.hostname in self._down and addresses <= self._down[machine.hostname]:
             return Drain(HostState.DOWN, "master")
-        state = old.state if old and old.state is not HostState.DOWN else HostState.DRAINING
+        so_far = old if old and old.state is not HostState.DOWN else Drain(HostState.DRAINING, "master")
         for agent in machine.agents:
             if agent.active and agent.listing and agent.listing.drain:
-                return Drain(state, "master")  # the master does the killing
+                return replace(so_far, cause="master", evict_at=None, deadline=None)  # the master does the killing
             window = agent.window if agent.active else None
             if window and window.start.seconds - settings.maintenance_lead <= now < window.end:
                 evict_at = window.start.seconds - settings.evict_before
-                return Drain(state, "schedule", evict_at, deadline=evict_at)
+                return replace(so_far, cause="schedule", evict_at=evict_at, deadline=evict_at)
         return None
 
-    def _finish(self, machine: Machine) -> None:
-        stored, imposed = (
-            drain and replace(drain, state=HostState.DRAINED) for drain in (machine.flags.drain, machine.imposed)
-        )
-        self._set(machine, stored, imposed)
+    def _finish(self, machine: Machine, *, awaits_mark: bool) -> None:
+        def finished(drain: Drain | None) -> Drain | None:
+            return drain and replace(drain, state=HostState.DRAINED, awaits_mark=awaits_mark)
+
+        self._set(machine, finished(machine.flags.drain), finished(machine.imposed))
 
     def _set(self, machine: Machine, stored: Drain | None, imposed: Drain | None) -> None:
         if (stored, imposed) == (machine.flags.drain, machine.imposed):
@@ -202,6 +205,5 @@ class Maintenance:
 
 
 def state_event(machine: Machine) -> HostEvent:
-    return HostEvent(
-        machine.hostname, "TYPE_HOST_STATE", host_state_event=HostStateEvent(machine.state, machine.deadline)
-    )
+    change = HostStateEvent(machine.state, machine.deadline)
+    return HostEvent(machine.hostname, "TYPE_HOST_STATE", host_state_event=change)

@@ -74,9 +74,8 @@ class Matcher:
         if demand.role:
             sieve.keep(self._index.mask(self._index.offer_labels.rows((ROLE, demand.role))), Result.NO_OFFER)
         if demand.tags:
-            suited = (
-                host.row for host in self._tagged(demand) if covers(host.available(demand.tags), dict(demand.needs))
-            )
+            needs = dict(demand.needs)
+            suited = (host.row for host in self._tagged(demand) if covers(host.available(demand.tags), needs))
             sieve.keep(self._index.mask(suited), Result.INSUFFICIENT_OFFER)
             demand = demand._replace(needs=())
         self._sift(sieve, demand, self._index.offered, Result.INSUFFICIENT_OFFER)
@@ -98,8 +97,10 @@ class Matcher:
     def nearest(self, demand: Demand, limit: int) -> list[Host]:
         """The capable agents, by the share of the demand that running tasks leave no room for."""
         index, rows = self._index, self.capable(demand).rows.nonzero()[0]
+        if not len(rows):  # a resource name that no host has must not get a column
+            return []
         lack = np.zeros(len(rows))
-        for kind, amount in demand.needs if len(rows) else ():
+        for kind, amount in demand.needs:
             free = index.total[kind].array[rows] - index.taken[kind].array[rows]
             lack += np.maximum(amount - free, 0) / amount
         return [self._cluster.rows[row] for row in rows[lack.argsort(kind="stable")[:limit]].tolist()]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import islice
 
 from offerd.mesos import calls
 from offerd.model.resources import EMPTY, Offer
@@ -104,8 +105,10 @@ class OfferBook:
             part = ids[start : start + MAX_DECLINED_AT_ONCE]
             self._context.calls.append(calls.decline(part, seconds)._replace(on_reply=partial(count, len(part))))
 
-    def offered_hosts(self) -> list[Host]:
-        return list(dict.fromkeys(self.hosts.values()))
+    def void(self, count: int) -> None:
+        """Drop this many offers of a subscription that has ended, and the others of their hosts."""
+        for host in dict.fromkeys(islice(self.hosts.values(), count)):
+            self.take(host, "void: {}", self._context.problem or "")
 
     def resume_expiry(self, host: Host) -> None:
         """A lease or pin has ended. The offers keep their deadline, so that no run of leases prolongs a hold."""
@@ -132,6 +135,7 @@ class OfferBook:
         self._context.story.append(Note(self._context.now, offer.hostname, offer.agent_id, offer.id, words, detail))
 
     def _expire(self, offer_ids: list[str]) -> None:
-        hosts = [host for offer_id in offer_ids if not (host := self.hosts[offer_id]).lease and not host.agent.pins]
-        if hosts:
+        due = [self.hosts[offer_id] for offer_id in offer_ids]
+        hosts = [host for host in due if not host.lease and not host.agent.pins]
+        if hosts and self._context.connected:
             self._context.counts["offers_expired"] += self.decline(hosts)

@@ -19,6 +19,8 @@ from offerd.model.resources import (
     Bundle,
     Tag,
     amount_of,
+    port_ranges,
+    ranges_text,
     reservation_labels,
     reservation_name,
     reservation_tag,
@@ -29,6 +31,7 @@ from offerd.model.views import Asset
 from offerd.pool.assets import FINISHED, Assets, describe
 from offerd.pool.context import Context
 from offerd.pool.plan import Plan
+from offerd.pool.wallet import Preference
 
 UNNAMED = "offerd.reservation"
 
@@ -43,6 +46,14 @@ def labels_for(given: dict[str, str], resources: Sequence[Resource]) -> dict[str
     parts = [encode(Bundle.of(resources).total), *sorted({encode(place) for place in places if any(place)})]
     digest = hashlib.sha256(b"".join(parts)).hexdigest()[:12]
     return given or next(iter(carried.values()), {UNNAMED: digest})
+
+
+def consists_of(asset: Asset, resources: Sequence[Resource]) -> bool:
+    return asset.resources == to_quantities(Bundle.of(resources).total) and asset.ports == port_ranges(resources)
+
+
+def contents(asset: Asset) -> str:
+    return f"{asset.resources}" + (f" (ports {ranges_text(asset.ports)})" if asset.ports else "")
 
 
 class OperationPlanner:
@@ -68,7 +79,7 @@ class OperationPlanner:
         tag, role, wallet = (RESERVATION, reservation_name(labels)), self._plan.host.role, self._plan.wallet
         if not wanted:
             raise InvalidRequest("resources: there is nothing to reserve")
-        if self._is_made("RESERVE", tag, to_quantities(Bundle.of(wanted).total)):
+        if self._is_made("RESERVE", tag, wanted):
             return
         if role == "*" or (not role and self._context.mesos.roles == ("*",)):
             raise InvalidRequest("the role * cannot reserve; set mesos.roles")
@@ -101,7 +112,7 @@ class OperationPlanner:
             path = mount_name(path or "")
         except ValueError as error:
             raise InvalidRequest(f"volume {volume.id}: it needs a containerPath. {error}") from None
-        if self._is_made("CREATE", tag, {"disk": amount_of(wanted) / MILLI}):
+        if self._is_made("CREATE", tag, [wanted]):
             return
         labels = labels or reservation_labels(wanted)
         within = (RESERVATION, reservation_name(labels)) if labels else None
@@ -110,17 +121,15 @@ class OperationPlanner:
         reserved = _alike(
             wanted, lambda offered: bool(offered.reservations) and within in (None, reservation_tag(offered))
         )
-        fitting = [
-            pocket for pocket in self._plan.wallet.pockets("disk", reserved) if pocket.amount >= amount_of(wanted)
-        ]
+        wallet, size = self._plan.wallet, amount_of(wanted)
+        fitting = [pocket for pocket in wallet.pockets("disk", reserved) if pocket.amount >= size]
         if not fitting:
-            raise self._plan.wallet.shortfall(f"{amount_of(wanted) / MILLI:.15g} reserved disk", "less")
+            raise wallet.shortfall(f"{size / MILLI:.15g} reserved disk", "less")
         (piece,) = self._take_scalar(wanted, lambda offered: 0 if offered == fitting[0].identity else None)
         persistence = Persistence(volume.id, self._context.mesos.principal)
-        created = [
-            replace(piece, disk=replace(piece.disk or Disk(), persistence=persistence, volume=Mount(path, "RW")))
-        ]
-        self._plan.wallet.put(created)
+        disk = replace(piece.disk or Disk(), persistence=persistence, volume=Mount(path, "RW"))
+        created = [replace(piece, disk=disk)]
+        wallet.put(created)
         self._send("CREATE", "volumes", tag, created)
 
     def _destroy(self, tag: Tag) -> None:
@@ -160,25 +169,22 @@ class OperationPlanner:
             raise Conflict(f"label {label!r} fits the reservations {[other[1] for other in by_value]}")
         return by_value[0]
 
-    def _take_scalar(self, wanted: Resource, preference: Callable[[Resource], int | None]) -> list[Resource]:
+    def _take_scalar(self, wanted: Resource, preference: Preference) -> list[Resource]:
         wallet = self._plan.wallet
         pieces = wallet.take(wanted.name, amount_of(wanted), preference)
         source = wanted.disk and wanted.disk.source
-        if (
-            source
-            and source.get("type") == "MOUNT"
-            and any(pocket.amount for pocket in wallet.pockets("disk", preference))
-        ):
+        is_mount = source and source.get("type") == "MOUNT"
+        if is_mount and any(pocket.amount for pocket in wallet.pockets("disk", preference)):
             raise InvalidRequest("a MOUNT disk cannot be divided; ask for all of it")
         return pieces
 
     def _assets(self) -> dict[Tag, Asset]:
         return self._recorded | self._plan.assets
 
-    def _is_made(self, operation: str, tag: Tag, quantities: dict[str, float]) -> bool:
+    def _is_made(self, operation: str, tag: Tag, wanted: Sequence[Resource]) -> bool:
         asset = self._unplanned(tag)
-        if asset and (asset.state == "removing" or asset.resources != quantities):
-            state = "is being removed" if asset.state == "removing" else f"exists with {asset.resources}"
+        if asset and (asset.state == "removing" or not consists_of(asset, wanted)):
+            state = "is being removed" if asset.state == "removing" else f"exists with {contents(asset)}"
             raise Conflict(f"{tag[0]} {tag[1]!r} on {self._agent.hostname} {state}")
         made = asset is not None or tag in self._plan.host.bundle.aside
         return made and self._repeat(operation, tag, asset)
@@ -214,7 +220,7 @@ class OperationPlanner:
         plan.awaited.append(operation_id)
 
 
-def _alike(wanted: Resource, allowed: Callable[[Resource], bool]) -> Callable[[Resource], int | None]:
+def _alike(wanted: Resource, allowed: Callable[[Resource], bool]) -> Preference:
     """Offered resources that are allowed, hold no volume, and are on the same disk as the one wanted."""
     source = wanted.disk and wanted.disk.source
 

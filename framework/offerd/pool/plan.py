@@ -20,7 +20,7 @@ from offerd.pool.context import Context
 from offerd.pool.index import Index, LabelKey
 from offerd.pool.task_info import task_info
 from offerd.pool.tasks import TaskTable
-from offerd.pool.wallet import Preference, Wallet, for_any_task, for_task
+from offerd.pool.wallet import Preference, Wallet, for_any_task, for_executor, for_task
 
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_.-]+")
 
@@ -181,12 +181,10 @@ class TaskPlanner:
         started = {record.executor_id for record in plan.records}
         started.update(running.value for offer in plan.host.offers.values() for running in offer.executor_ids)
         charged: dict[str, float] = {}
-        for resource in () if executor_id in started else custom.resources:
-            kind = kind_of(resource) or resource.name
-            plan.wallet.take(
-                kind, amount_of(resource), lambda offered: None if offered.reservations or offered.disk else 0
-            )
-            charged[resource.name] = amount_of(resource) / MILLI
+        if executor_id not in started:
+            for resource in custom.resources:
+                plan.wallet.take(kind_of(resource) or resource.name, amount_of(resource), for_executor)
+                charged[resource.name] = amount_of(resource) / MILLI
         resources = [replace(resource, allocation_info=Allocation(plan.host.role)) for resource in custom.resources]
         framework_id = Id(self._context.framework_id or "")
         return {"executor_id": Id(executor_id), "framework_id": framework_id, "resources": resources}, charged

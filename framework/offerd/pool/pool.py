@@ -41,6 +41,7 @@ log = logging.getLogger(__name__)
 FRAMEWORK = "framework"
 TORN_DOWN = "the framework has been torn down"
 TASKS_ENDED_A_TURN = 1000
+OFFERS_VOIDED_A_TURN = 500
 
 
 class FrameworkRecord(msgspec.Struct, frozen=True):
@@ -84,6 +85,7 @@ class Pool:
         self.roster = Roster(context, cluster, offers, leases, holds, assets, self.maintenance, self.ledger)
         offers.on_window = self.maintenance.agent_changed
         self._removed = False
+        self._voiding_alarm = context.alarm(self._void_some_offers)
         self._ending_alarm = context.alarm(self._end_tasks)
         self._teardown: Promise[None] | None = None
 
@@ -100,6 +102,8 @@ class Pool:
     # The subscription
 
     def connected(self, framework_id: str) -> None:
+        self._voiding_alarm.cancel()
+        self.offers.void(len(self.offers.hosts))  # the last subscription's, if any are left
         self.context.framework_id, self.context.problem = framework_id, None
         self._store_framework()  # nothing is launched until this write has succeeded
         self.policy.subscribed()
@@ -121,7 +125,11 @@ class Pool:
     def disconnected(self, reason: str, removed: bool = False) -> None:
         """The master voids our offers, so the leases, holds and reservations that rest on them go too."""
         self.context.problem = reason
-        self.clear()
+        for agent in dict.fromkeys([*self.holds.held.values(), *self.holds.reserved_agents()]):
+            self.holds.clear(agent)
+        for lease in list(self.leases.live.values()):
+            self.leases.end(lease)
+        self._void_some_offers()
         if removed:
             self._removed = True
             if self._teardown and not self._teardown.done():
@@ -129,13 +137,11 @@ class Pool:
             else:
                 self._end_tasks()
 
-    def clear(self) -> None:
-        for agent in dict.fromkeys([*self.holds.held.values(), *self.holds.reserved_agents()]):
-            self.holds.clear(agent)
-        for lease in list(self.leases.live.values()):
-            self.leases.end(lease)
-        for host in self.offers.offered_hosts():
-            self.offers.take(host, "void: {}", self.context.problem or "the pool was cleared")
+    def _void_some_offers(self) -> None:
+        """All at once would stall the loop. The rest are safe: without a subscription nothing is leased or spent."""
+        self.offers.void(OFFERS_VOIDED_A_TURN)
+        if self.offers.hosts:
+            self._voiding_alarm.set(self.context.now)
 
     def leave(self) -> None:
         """Hand every offer back, and leave the tasks running."""
@@ -157,9 +163,10 @@ class Pool:
 
         self._teardown = promise
         if self._removed:
-            return self._retire()
-        self.context.require_connection()
-        return self.context.calls.append(calls.teardown()._replace(on_reply=answered))
+            self._retire()
+        else:
+            self.context.require_connection()
+            self.context.calls.append(calls.teardown()._replace(on_reply=answered))
 
     def send(self, batch: list[calls.Call], promise: Promise[list[calls.CallFailure | None]]) -> None:
         """Send calls that change nothing here, and tell how each fared."""

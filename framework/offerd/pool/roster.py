@@ -85,8 +85,9 @@ class Roster:
 
     def set_loads(self, loads: dict[str, float]) -> None:
         for agent_id, load in loads.items():
-            for host in agent.hosts if (agent := self.cluster.agents.get(agent_id)) else ():
-                self.cluster.index.load.cells[host.row] = load
+            if agent := self.cluster.agents.get(agent_id):
+                for host in agent.hosts:
+                    self.cluster.index.load.cells[host.row] = load
             if load < math.inf:
                 self._load_expiry.set(agent_id, self.context.now + LOAD_LASTS_SECONDS)
 

@@ -24,13 +24,7 @@ _DEVICE_TYPES = {"cuda": "TYPE_CUDA", "nvidia": "TYPE_CUDA", "rocm": "TYPE_ROCM"
 
 
 class Slots:
-    def __init__(
-        self,
-        context: Context,
-        cluster: Cluster,
-        followups: Followups,
-        policy: OfferPolicy,
-    ) -> None:
+    def __init__(self, context: Context, cluster: Cluster, followups: Followups, policy: OfferPolicy) -> None:
         self._context = context
         self._cluster = cluster
         self._followups = followups
@@ -49,9 +43,8 @@ class Slots:
         slot = int(self.slot(name, slot_id).id)
         disabled = {other: draining for other, draining in agent.machine.flags.disabled_slots.items() if other != slot}
         flags = replace(agent.machine.flags, disabled_slots=disabled if enabled else disabled | {slot: drain})
-        self._apply(
-            agent, flags, [task for task in agent.tasks.values() if slot in task.slots and not (enabled or drain)]
-        )
+        occupants = [task for task in agent.tasks.values() if slot in task.slots]
+        self._apply(agent, flags, [] if enabled or drain else occupants)
         return self.slot(name, slot_id)
 
     def _connected(self, name: str) -> Agent:

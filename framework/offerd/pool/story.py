@@ -39,7 +39,9 @@ def tell(entries: Iterable[Entry], name: str, hostname: str | None) -> list[Happ
         if isinstance(entry, Note):
             if name in (entry.subject, entry.hostname, entry.agent_id) or entry.subject == hostname:
                 happenings.append(Happening(entry.at, entry.subject, entry.words.format(_worded(entry.detail))))
-        elif name in ((task := entry.task).id, task.hostname, task.agent_id):
+            continue
+        task = entry.task
+        if name in (task.id, task.hostname, task.agent_id):
             happenings.append(Happening(entry.at, task.id, _change(before.get(task.id), task)))
             before[task.id] = task
     return happenings
@@ -52,7 +54,8 @@ def _worded(detail: str | float | Amounts) -> str:
 
 
 def _change(old: TaskRecord | None, new: TaskRecord) -> str:
-    if new.killed_by and (not old.killed_by and old.state is new.state if old else not new.done):
+    is_only_a_wish = (not old.killed_by and old.state is new.state) if old else not new.done
+    if new.killed_by and is_only_a_wish:
         return f"to be killed: {new.killed_by}"
     if old is None and new.state is TaskState.STAGING and not new.adopted:
         return f"launched on {new.hostname} with {_worded(new.amounts)}"

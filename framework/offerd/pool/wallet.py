@@ -37,9 +37,8 @@ class Pocket:
     def remove_port(self, port: int) -> bool:
         for place, (begin, end) in enumerate(self.spans):
             if begin <= port <= end:
-                self.spans[place : place + 1] = [
-                    span for span in ([begin, port - 1], [port + 1, end]) if span[0] <= span[1]
-                ]
+                sides = ([begin, port - 1], [port + 1, end])
+                self.spans[place : place + 1] = [span for span in sides if span[0] <= span[1]]
                 return True
         return False
 
@@ -64,6 +63,11 @@ def for_task(reservations: Collection[Tag]) -> Preference:
 for_any_task = for_task(())
 
 
+def for_executor(resource: Resource) -> int | None:
+    """Its description must never vary, so it cannot draw on a reservation or a particular disk."""
+    return None if resource.reservations or resource.disk else 0
+
+
 class Wallet:
     def __init__(self, resources: Iterable[Resource], hostname: str) -> None:
         self._hostname = hostname
@@ -80,7 +84,8 @@ class Wallet:
                 if pocket.identity == identity:
                     break
             else:
-                pockets.append(pocket := Pocket(identity, 0, []))
+                pocket = Pocket(identity, 0, [])
+                pockets.append(pocket)
             if resource.scalar:
                 pocket.amount += to_milli(resource.scalar.value)
             elif resource.ranges:
