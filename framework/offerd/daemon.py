@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import signal
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -45,14 +45,18 @@ async def running(config: Config, *, api: bool = True, dev_agents: int | None = 
             stopping.cancel()
 
 
-async def serve(config: Config, dev_agents: int | None = None) -> None:
-    """Run until SIGTERM, SIGINT or a teardown. A leader that loses its place stands by again."""
+async def serve(config: Config, dev_agents: int | None = None, started: Callable[[], None] = lambda: None) -> None:
+    """Run until SIGTERM, SIGINT or a teardown. A leader that loses its place stands by again.
+
+    `started` is called once the state folder and the port are ours.
+    """
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     if task := asyncio.current_task():
         task.set_name("offerd")
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
     async with _node(config, True, dev_agents) as node:
+        started()
         while not stop.is_set():
             async with AsyncExitStack() as stack:
                 if (core := await _unless(stop, node.lead(stack))) is None:

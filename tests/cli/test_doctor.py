@@ -20,6 +20,8 @@ def test_faults_on_this_machine(tmp_path):
     assert not list(tmp_path.iterdir())
     (tmp_path / "offerd.db").write_text("not a database" * 100)
     assert "offerd restore" in troubles(tmp_path, "--state", tmp_path)["store"]
+    (tmp_path / "offerd.db").write_text("")  # SQLite takes this for a new database, but the daemon refuses it
+    assert "too short" in troubles(tmp_path, "--state", tmp_path)["store"]
     assert "not a folder" in troubles(tmp_path, "--state", tmp_path / "offerd.db/below")["store"]
 
 

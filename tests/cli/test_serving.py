@@ -35,8 +35,10 @@ def test_bad_input_gets_one_line_that_names_it(tmp_path, args, named):
 
 def test_a_state_folder_has_one_daemon_of_one_kind(dev, tmp_path):
     flags = ("--state", dev.state, "--listen", "127.0.0.1:0")
-    assert f"process {dev.process.pid}" in refusal(offerd(tmp_path, "dev", *flags), 2)
-    assert "cannot listen" in refusal(offerd(tmp_path, "dev", "--listen", dev.port), 2)
+    same_folder, same_port = offerd(tmp_path, "dev", *flags), offerd(tmp_path, "dev", "--listen", dev.port)
+    assert f"process {dev.process.pid}" in refusal(same_folder, 2)
+    assert "cannot listen" in refusal(same_port, 2)
+    assert same_folder.stdout == same_port.stdout == ""
     assert f"offerd status --state {dev.state}" in dev.log
     assert dev.stop() == 0
     assert "Traceback" not in dev.log

@@ -37,8 +37,11 @@ class Audit:
             return
         level, key = logging.INFO, (who, action, outcome)
         if action in HOT or outcome in REFUSALS:
-            level = logging.DEBUG if key in self._repeats else logging.INFO
-            self._repeats[key] += level == logging.DEBUG
+            if key in self._repeats:
+                level = logging.DEBUG
+                self._repeats[key] += 1
+            else:
+                self._repeats[key] = 0
             self._timer = self._timer or asyncio.get_running_loop().call_later(TALLY_SECONDS, self.flush)
         if log.isEnabledFor(level):
             log.log(level, "%s %s%s: %s", who, action, _subject(request), outcome)

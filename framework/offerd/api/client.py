@@ -14,8 +14,9 @@ import msgspec
 from pydantic import BaseModel
 from yarl import URL
 
+from offerd.api.policy import OWNER_HEADER
+from offerd.api.replies import JSON
 from offerd.api.search import PROBE_SECONDS, STATUS_PATH, NotSent, Search, require_leader
-from offerd.api.server import JSON, OWNER_HEADER
 from offerd.api.trust import trust
 from offerd.hosts.operation import DEFAULT_OWNER, Operation
 from offerd.hosts.service import Hosts

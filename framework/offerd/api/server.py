@@ -13,9 +13,7 @@ from prometheus_client.core import Metric
 from offerd.api import dashboard, limits
 from offerd.api.edge import Edge
 from offerd.api.openapi import openapi
-from offerd.api.policy import OWNER_HEADER as OWNER_HEADER
 from offerd.api.policy import Tokens
-from offerd.api.replies import JSON as JSON
 from offerd.api.replies import json_reply
 from offerd.api.settings import TokenSettings
 from offerd.hosts.operation import Service

@@ -10,6 +10,7 @@ from yarl import URL
 
 from offerd.hosts.operation import DEFAULT_OWNER
 from offerd.jobs.settings import QuotaPath
+from offerd.model.credentials import read_secret
 from offerd.model.validation import Address, Model, TextList, split_address
 
 ADMINISTRATOR = "admin"
@@ -26,11 +27,7 @@ def _usable_token(token: SecretStr) -> SecretStr:
 
 
 def _read_token(path: Path) -> SecretStr:
-    try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            token = _usable_token(SecretStr(file.read(2 * LONGEST_TOKEN)))
-    except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    token = _usable_token(SecretStr(read_secret(path)))
     if not SHORTEST_TOKEN <= len(token) <= LONGEST_TOKEN:
         raise ValueError(f"the token in {path} must have {SHORTEST_TOKEN} to {LONGEST_TOKEN} characters")
     return token
@@ -106,7 +103,7 @@ class ApiSettings(Model):
     def _reads_its_token(cls, given: Any) -> Any:
         if not isinstance(given, dict) or not isinstance(file := given.get("token_file"), str | Path):
             return given
-        token = _read_token(Path(file).expanduser())
+        token = _read_token(Path(file))
         if given.get("token") not in (None, token, token.get_secret_value()):
             raise ValueError("token (or OFFERD_TOKEN) and token_file differ; give only one")
         return given | {"token": token}

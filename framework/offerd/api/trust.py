@@ -4,8 +4,8 @@ import os
 import ssl
 from pathlib import Path
 
-from offerd.model.errors import ConfigError
-from offerd.store.folder import StateFolder, default_folder
+from offerd.model.credentials import trusting
+from offerd.store.folder import local_folders
 
 CERTIFICATE = "certificate.pem"
 
@@ -24,19 +24,11 @@ def trust(url: str, state: Path | None = None) -> ssl.SSLContext | None:
     """For a local daemon its own certificate, which need not name loopback. Else OFFERD_CA_FILE or the system's."""
     if not url.lower().startswith("https:"):
         return None
-    chosen = state or os.environ.get("OFFERD_STORE__STATE")
-    for folder in map(StateFolder, [Path(chosen)] if chosen else [default_folder("serve"), default_folder("dev")]):
+    for folder in local_folders(state):
         if (local := folder.daemon()) and local[0] == url:
-            context = _trusting(folder.path / CERTIFICATE, "the daemon's certificate")
+            context = trusting(folder.path / CERTIFICATE, "the daemon's certificate")
             context.check_hostname = False
             context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
             return context
     ca_file = os.environ.get("OFFERD_CA_FILE", "").strip()
-    return _trusting(Path(ca_file).expanduser() if ca_file else None, "OFFERD_CA_FILE")
-
-
-def _trusting(file: Path | None, what: str) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=file)
-    except OSError as error:
-        raise ConfigError(f"{what}: cannot read certificates in PEM from {file}: {error.strerror}") from None
+    return trusting(Path(ca_file) if ca_file else None, "OFFERD_CA_FILE")

@@ -50,7 +50,7 @@ def _run(action: Literal["back_up", "restore"], file: Path, force: bool, options
 
     import offerd.backup
 
-    chosen = settings("serve", options.config, None, None, options.state, None, options.store).store
+    chosen = settings(options.config, state=options.state, store=options.store).store
     counts = asyncio.run(getattr(offerd.backup, action)(chosen, file.expanduser(), force))
     listed = ", ".join(f"{count} {kind}" for kind, count in counts.items()) or "no records"
     print(json_module.dumps({"records": counts}) if options.json else plain(f"{done} {file}: {listed}"))

@@ -4,9 +4,7 @@ import asyncio
 import json
 import os
 import shutil
-import sqlite3
 from collections.abc import AsyncIterator, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -22,6 +20,7 @@ from offerd.mesos.zk_address import ZkAddress
 from offerd.mesos.zookeeper import NoReply, ZooKeeper
 from offerd.model.errors import ConfigError, DaemonUnreachable, MasterUnavailable, OfferdError
 from offerd.store.folder import StateFolder, default_folder
+from offerd.store.sqlite import check_database
 
 TESTED_MESOS = "1.11."
 REPLY_SECONDS = 10
@@ -29,6 +28,7 @@ LOW_DISK = 2**30
 LOGIN = "set mesos.principal, and mesos.secret or mesos.secret_file, to a pair in the master's --credentials"
 # The master checks the login first, and then refuses a call for a framework that it does not know.
 HARMLESS_CALL = {"type": "RECONCILE", "framework_id": {"value": "offerd-doctor"}, "reconcile": {}}
+REFUSALS = (400, 401, 403)
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Finding:
 
 def examine(path: Path | None, master: str | None, store: str | None, client: Client) -> list[Finding]:
     try:
-        config = settings("serve", path, master, None, client.state, None, store)
+        config = settings(path, master=master, state=client.state, store=store)
     except ConfigError as error:
         return [Finding("config", "fail", str(error), "correct that setting; config/offerd.toml shows them all")]
     folder = StateFolder(config.store.state)
@@ -76,9 +76,9 @@ async def _mesos(mesos: MesosSettings) -> AsyncIterator[Finding]:
     ]
     try:
         refusals = await asyncio.gather(*map(_knock, transports))
-        answering = [pair for pair in zip(transports, refusals, strict=True) if _status(pair[1]) in (400, 401, 403)]
+        answering = [pair for pair in zip(transports, refusals, strict=True) if _status(pair[1]) in REFUSALS]
         for refusal in refusals:
-            if _status(refusal) not in (400, 401, 403):
+            if _status(refusal) not in REFUSALS:
                 fix = "check mesos.master (address, port, http or https), and that the masters run and have a quorum"
                 yield Finding("master", "warn" if answering else "fail", str(refusal), fix)
         for transport, refusal in answering[:1]:
@@ -160,13 +160,10 @@ def _folder(folder: StateFolder) -> Iterator[Finding]:
 
 def _database(path: Path) -> Finding:
     try:
-        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
-            (result,) = database.execute("PRAGMA quick_check(1)").fetchone()
-    except sqlite3.Error as error:
-        result = str(error)
-    if result == "ok":
-        return Finding("store", "ok", f"{path} passes SQLite's check")
-    return Finding("store", "fail", f"{path}: {result}", "put a backup in its place with `offerd restore`")
+        check_database(path)
+    except ConfigError as error:
+        return Finding("store", "fail", str(error), "put a backup in its place with `offerd restore`")
+    return Finding("store", "ok", f"{path} passes SQLite's check")
 
 
 async def _zookeeper(address: ZkAddress) -> Finding:

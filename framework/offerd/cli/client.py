@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
 
 from cyclopts import Parameter
@@ -16,8 +16,10 @@ from offerd.api.search import PROBE_SECONDS, STATUS_PATH, NotSent, Search, requi
 from offerd.api.trust import trust
 from offerd.cli.text import Json
 from offerd.console.text import Columns, table
-from offerd.model.errors import ConfigError, DaemonUnreachable, NotLeader, OfferdError, error_class
+from offerd.model.errors import ConfigError, DaemonUnreachable, NotLeader, OfferdError, Unavailable, error_class
 from offerd.store.folder import find_daemon
+
+T = TypeVar("T")
 
 CONNECT_SECONDS = 10
 REPLY_SECONDS = 120  # longer than the daemon waits for Mesos to report on an operation
@@ -89,32 +91,23 @@ class Client:
         headers = _headers(token) | ({"Offerd-Owner": quote(owner, errors="replace")} if owner else {})
         search = Search(urls.split(","))
         with ExitStack() as stack:
-            for pause, url in search:
-                time.sleep(pause)
-                try:
-                    if search.needs_probe(url):
-                        self._probe(url, headers)
-                    response = stack.enter_context(self._exchange(url, method, path, body, headers, timeout))
-                    break
-                except (NotSent, NotLeader) as error:
-                    search.missed(url, error)
-            else:
-                raise search.failure
-            yield response
+
+            def send(url: str) -> http.client.HTTPResponse:
+                if search.needs_probe(url):
+                    self._probe(url, headers)
+                return stack.enter_context(self._exchange(url, method, path, body, headers, timeout))
+
+            yield _on_leader(search, send)
 
     def leader(self) -> tuple[str, str]:
         """The leading daemon's URL, and the token."""
         urls, token = find_daemon(state=self.state)
-        search = Search(urls.split(","))
-        for pause, url in search:
-            time.sleep(pause)
-            try:
-                self._probe(url, _headers(token))
-            except (NotSent, NotLeader) as error:
-                search.missed(url, error)
-            else:
-                return url, token
-        raise search.failure
+
+        def probe(url: str) -> str:
+            self._probe(url, _headers(token))
+            return url
+
+        return _on_leader(Search(urls.split(",")), probe), token
 
     @contextmanager
     def _exchange(
@@ -149,6 +142,16 @@ class Client:
 LOCAL = Client()
 
 
+def _on_leader(search: Search, attempt: Callable[[str], T]) -> T:
+    for pause, url in search:
+        time.sleep(pause)
+        try:
+            return attempt(url)
+        except (NotSent, NotLeader) as error:
+            search.missed(url, error)
+    raise search.failure
+
+
 def _headers(token: str) -> dict[str, str]:
     if not (token.isascii() and token.isprintable()):
         raise ConfigError("OFFERD_TOKEN: a token is printable ASCII")
@@ -176,5 +179,5 @@ def _failure(body: bytes) -> OfferdError:
         case {"error": {"code": str(code), "message": str(message)}}:
             return error_class(code)(message, reply=reply, leader_url=reply["error"].get("leader_url"))
         case {"ready": False}:
-            return error_class("Unavailable")("offerd is not ready; `offerd status` says why", reply=reply)
+            return Unavailable("offerd is not ready; `offerd status` says why", reply=reply)
     raise ValueError(body)

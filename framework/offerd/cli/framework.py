@@ -5,8 +5,8 @@ from pathlib import Path
 from offerd.cli.client import LOCAL, Client, Yes
 from offerd.cli.logs import log_to_stderr
 from offerd.cli.serving import ConfigFile, Master, settings
-from offerd.cli.text import confirm, details, short_state
-from offerd.console.text import plain
+from offerd.cli.text import confirm, details
+from offerd.console.text import plain, short_state
 from offerd.model.errors import DaemonUnreachable, NotFound, Unavailable
 from offerd.store.folder import StateFolder
 
@@ -26,7 +26,7 @@ def teardown(*, master: Master = None, config: ConfigFile = None, yes: Yes = Fal
     If no daemon runs on the state folder, `--master` or `--config` lets one start just for this.
     """
     if master or config:  # they name one cluster, so never fall back on a daemon found elsewhere
-        store = settings("serve", config, master, None, client.state, None).store
+        store = settings(config, master=master, state=client.state).store
         folder = StateFolder(store.state)
         client = Client(state=folder.path, json=client.json)
         if folder.daemon() is None:

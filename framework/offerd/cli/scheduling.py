@@ -11,7 +11,7 @@ from offerd.console.text import plain, table
 from offerd.model.errors import Conflict, InvalidRequest
 
 QuotaPath = Annotated[str, Parameter(help="Such as `/ml/research`.")]
-SETTINGS = ("reservation", "limit", "share", "static", "slack_percent", "controller_percent")
+
 
 quota = App(help="Set and delete quotas.")
 preemptor = App(help="Start or stop taking back what quotas have borrowed.")
@@ -59,15 +59,15 @@ def set_quota(
     client: Client = LOCAL,
 ) -> None:
     """Make a quota, or replace all of its settings: one that is left out returns to its default."""
-    values = (
-        reservation and pairs(reservation),
-        limit and pairs(limit),
-        share,
-        static,
-        slack_percent,
-        controller_percent,
-    )
-    given = {name: value for name, value in zip(SETTINGS, values, strict=True) if value is not None}
+    values = {
+        "reservation": reservation and pairs(reservation),
+        "limit": limit and pairs(limit),
+        "share": share,
+        "static": static,
+        "slack_percent": slack_percent,
+        "controller_percent": controller_percent,
+    }
+    given = {name: value for name, value in values.items() if value is not None}
     reply = client.ask("PUT", _route(path), **given)
     client.show(reply, lambda: table(job_text.QUOTAS, [reply]))
 

@@ -10,7 +10,7 @@ from cyclopts import Parameter, validators
 
 from offerd.cli.logs import LogFormat, log_to_stderr
 from offerd.console.text import plain
-from offerd.store.folder import StateFolder, default_folder
+from offerd.store.folder import Mode, StateFolder, default_folder
 
 if TYPE_CHECKING:
     from offerd.config import Config
@@ -54,7 +54,8 @@ def serve(
 
     Flags override `OFFERD_<SECTION>__<KEY>`, which overrides the file. Stopping it leaves its tasks running.
     """
-    _run(settings("serve", config, master, listen, state, plugin, store), None, log_level, log_format)
+    chosen = settings(config, master=master, listen=listen, state=state, store=store, plugins=plugin)
+    _run(chosen, None, log_level, log_format)
 
 
 def dev(
@@ -68,7 +69,7 @@ def dev(
     log_format: LogFormat = "auto",
 ) -> None:
     """Run the daemon with a simulated master, whose agents run commands as local processes."""
-    chosen = settings("dev", config, None, listen, state, plugin)
+    chosen = settings(config, mode="dev", listen=listen, state=state, plugins=plugin)
     folder = chosen.store.state
     finds_another = os.environ.get("OFFERD_URL") or StateFolder(default_folder("serve")).daemon()
     is_found = folder == default_folder("dev") and not finds_another
@@ -77,13 +78,14 @@ def dev(
 
 
 def settings(
-    mode: Literal["serve", "dev"],
     path: Path | None,
-    master: str | None,
-    listen: str | None,
-    state: Path | str | None,
-    plugins: Sequence[str] | None,
+    *,
+    mode: Mode = "serve",
+    master: str | None = None,
+    listen: str | None = None,
+    state: Path | str | None = None,
     store: str | None = None,
+    plugins: Sequence[str] | None = None,
 ) -> "Config":
     from offerd.config import load_config
 
@@ -106,6 +108,5 @@ def _run(config: "Config", dev_agents: int | None, log_level: str, log_format: L
     from offerd.collector import calm_collector
 
     log_to_stderr(log_level, log_format)
-    print(welcome, end="")
     calm_collector()
-    uvloop.run(daemon.serve(config, dev_agents))
+    uvloop.run(daemon.serve(config, dev_agents, started=lambda: print(welcome, end="")))

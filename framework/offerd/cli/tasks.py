@@ -5,10 +5,10 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from offerd.cli.client import LOCAL, Client, Host, route
-from offerd.cli.text import details, short_state
+from offerd.cli.text import details
 from offerd.cli.waiting import ended, find, find_job
 from offerd.console.columns import TASKS
-from offerd.console.text import plain
+from offerd.console.text import plain, short_state
 
 Id = Annotated[str, Parameter(help="A task's id.")]
 Names = Annotated[list[str], Parameter(help="Jobs' names, or tasks' ids.")]

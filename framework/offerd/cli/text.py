@@ -47,7 +47,3 @@ def pairs(words: list[str]) -> dict[str, str]:
 
 def quantity(kind: str, amount: float) -> str:
     return cell(quantities({kind: amount})[kind] if amount else 0)
-
-
-def short_state(state: str) -> str:
-    return state.removeprefix("TASK_").removeprefix("HOST_STATE_").lower()

@@ -6,8 +6,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from offerd.cli.client import LOCAL, Client, Host, Yes, route
-from offerd.cli.text import Json, confirm, short_state
-from offerd.console.text import plain
+from offerd.cli.text import Json, confirm
+from offerd.console.text import plain, short_state
 from offerd.model.errors import Conflict
 
 Slot = Annotated[str | None, Parameter(help="Only this GPU slot.")]

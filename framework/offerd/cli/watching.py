@@ -7,9 +7,9 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from offerd.cli.client import LOCAL, RPC_PREFIX, Client
-from offerd.cli.text import Json, short_state
+from offerd.cli.text import Json
 from offerd.console import job_text
-from offerd.console.text import cell
+from offerd.console.text import cell, short_state
 from offerd.model.errors import DaemonUnreachable
 
 

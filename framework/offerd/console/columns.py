@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from offerd.console.text import Columns, Entry, moment, quantities
+from offerd.console.text import Columns, Entry, moment, quantities, short_state
 
 
 def _offered(offer: Entry) -> dict[str, object]:
@@ -17,7 +17,7 @@ def _offered(offer: Entry) -> dict[str, object]:
 HOSTS: Columns = {
     "HOST": "hostname",
     "STATUS": "status",
-    "STATE": lambda host: host["state"].removeprefix("HOST_STATE_").lower() + ("" if host["enabled"] else ",disabled"),
+    "STATE": lambda host: short_state(host["state"]) + ("" if host["enabled"] else ",disabled"),
     "POOL": "pool",
     "TASKS": "tasks",
     "AVAILABLE": lambda host: quantities(host["available"]),
@@ -45,7 +45,7 @@ HOLDS: Columns = {
 TASKS: Columns = {
     "TASK": "id",
     "NAME": "name",
-    "STATE": lambda task: task["state"].removeprefix("TASK_").lower(),
+    "STATE": lambda task: short_state(task["state"]),
     "CHANGED": lambda task: moment(task["changed_at"]),
     "HOST": "hostname",
     "OWNER": "owner",

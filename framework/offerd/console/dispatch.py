@@ -47,7 +47,8 @@ def _awaited(callback: Callable[..., None], **arguments: Any) -> None:
 def _parameters(command: Detail | Listing) -> list[click.Parameter]:
     complete = partial(_complete, command.names) if command.names else None
     if isinstance(command, Detail):
-        return [click.Argument(["words"], metavar=command.argument, shell_complete=complete)] * bool(command.argument)
+        argument = click.Argument(["words"], metavar=command.argument, shell_complete=complete)
+        return [argument] if command.argument else []
     return [
         click.Argument(["words"], nargs=-1, metavar="[FILTER]...", shell_complete=complete),
         click.Option(

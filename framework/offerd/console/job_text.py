@@ -4,7 +4,7 @@ import shlex
 import time
 from collections.abc import Iterable
 
-from offerd.console.text import Columns, Entry, cell, fields, moment, plain, quantities, table
+from offerd.console.text import Columns, Entry, cell, fields, moment, plain, quantities, short_state, table
 
 ATTEMPTS_SHOWN = 50
 
@@ -38,7 +38,7 @@ ATTEMPTS: Columns = {
     "ATTEMPT": "attempt",
     "TASK": lambda attempt: attempt["task"]["id"],
     "HOST": lambda attempt: attempt["task"]["hostname"],
-    "STATE": lambda attempt: attempt["task"]["state"].removeprefix("TASK_").lower(),
+    "STATE": lambda attempt: short_state(attempt["task"]["state"]),
     "STARTED": lambda attempt: moment(attempt["task"]["started_at"]),
     "ENDED": lambda attempt: moment(attempt["task"]["ended_at"]),
     "ENDING": lambda attempt: "ended with its gang" if attempt["ending"] == "gang" else attempt["ending"],
@@ -75,7 +75,8 @@ def job(entry: Entry) -> str:
     )
     head = {"name": entry["name"], "kind": entry["kind"], "state": state(entry), "instances": counts(entry)}
     head |= {name: entry[name] for name in ("owner", "submitted_at", "ended_at", "update_failure")}
-    text = fields({name: value for name, value in (head | spec | head).items() if value not in (None, "", [], {})})
+    entries = head | {name: value for name, value in spec.items() if name not in head}
+    text = fields({name: value for name, value in entries.items() if value not in (None, "", [], {})})
     attempts, total = entry["attempts"], entry["attempts_total"]
     more = f"\n{len(attempts):,} of {total:,} attempts" if len(attempts) < total else ""
     return f"{text}\n\n{table(ATTEMPTS, attempts)}{more}" if attempts else text

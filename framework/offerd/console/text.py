@@ -52,13 +52,14 @@ def moment(at: float | None) -> str | None:
     if not at:
         return None
     seconds = at - time.time()
-    unit, length = next(pair for pair in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)) if _fits(seconds, pair[1]))
+    units = (("d", 86400), ("h", 3600), ("m", 60))
+    unit, length = next(((unit, length) for unit, length in units if abs(seconds) >= 2 * length), ("s", 1))
     span = f"{abs(seconds) / length:.0f}{unit}"
     return f"in {span}" if seconds >= 0.5 else f"{span} ago"
 
 
-def _fits(seconds: float, length: int) -> bool:
-    return length == 1 or abs(seconds) >= 2 * length
+def short_state(state: str) -> str:
+    return state.removeprefix("TASK_").removeprefix("HOST_STATE_").lower()
 
 
 def _size(mebibytes: float) -> str:

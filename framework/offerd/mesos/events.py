@@ -15,20 +15,9 @@ from offerd.model.resources import Offer
 OFFERS_AT_ONCE = 200
 
 
-class Address(Message, frozen=True):
-    port: int
-    hostname: str | None = None
-    ip: str | None = None
-
-
-class MasterInfo(Message, frozen=True):
-    address: Address | None = None
-
-
 class Subscribed(Message, frozen=True):
     framework_id: Id
     heartbeat_interval_seconds: Annotated[float, msgspec.Meta(gt=0, le=86400)] = 15
-    master_info: MasterInfo | None = None
 
 
 class Offered(Message, frozen=True):

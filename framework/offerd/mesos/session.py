@@ -85,7 +85,8 @@ class Session:
                     return self._deliver(final)
                 reason = f"the master refused the framework: {error}"
             except MasterUnavailable as error:
-                abandoned += "timedOut" in error.details
+                if "timedOut" in error.details:
+                    abandoned += 1
                 reason = str(error)
             except ProtocolError as error:
                 reason = f"bad data from the master: {error}"

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_va
 from yarl import URL
 
 from offerd.mesos.zk_address import ZkAddress, is_zk, move_login, parse_zk
+from offerd.model.credentials import read_secret
 from offerd.model.units import Duration
 from offerd.model.validation import Model, Name, TextList
 
@@ -38,7 +39,10 @@ def _parse_masters(masters: str) -> list[URL]:
 
 
 def _valid_masters(masters: str) -> str:
-    (parse_zk if is_zk(masters) else _parse_masters)(masters)
+    if is_zk(masters):
+        parse_zk(masters)
+    else:
+        _parse_masters(masters)
     return masters
 
 
@@ -101,7 +105,7 @@ class MesosSettings(Model):
     @cached_property
     def password(self) -> str | None:
         if self.secret_file:
-            return self.secret_file.expanduser().read_text(encoding="utf-8-sig").strip()
+            return read_secret(self.secret_file)
         return self.secret.get_secret_value() if self.secret else None
 
     @model_validator(mode="before")
@@ -117,11 +121,8 @@ class MesosSettings(Model):
 
     @model_validator(mode="after")
     def _has_whole_credentials(self) -> Self:
-        try:
-            if self.password is not None and not self.principal:
-                raise ValueError("a secret needs a principal")
-        except OSError as error:
-            raise ValueError(f"cannot read secret_file {self.secret_file}: {error.strerror}") from None
+        if self.password is not None and not self.principal:
+            raise ValueError("a secret needs a principal")
         if self.principal and ":" in self.principal and self.password is not None:
             raise ValueError("HTTP Basic allows no colon in the principal")
         return self

@@ -15,7 +15,8 @@ from yarl import URL
 from offerd.mesos.calls import Json
 from offerd.mesos.link import Link, PipelinedLink
 from offerd.mesos.settings import MesosSettings
-from offerd.model.errors import ConfigError, MasterUnavailable
+from offerd.model.credentials import trusting
+from offerd.model.errors import MasterUnavailable
 
 MAX_REDIRECTS = 5
 CONNECT_SECONDS = 5
@@ -145,12 +146,7 @@ class HttpTransport:
 
 
 def _tls(settings: MesosSettings) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=settings.ca_file and settings.ca_file.expanduser())
-    except OSError as error:
-        raise ConfigError(
-            f"mesos.ca_file: cannot read certificates in PEM from {settings.ca_file}: {error.strerror}"
-        ) from None
+    context = trusting(settings.ca_file, "mesos.ca_file")
     context.set_ciphers(CIPHERS)
     return context
 

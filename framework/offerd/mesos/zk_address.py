@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from pydantic import SecretStr
 
+from offerd.model.credentials import read_secret
+
 SCHEME = "zk://"
 MAX_PATH = 255
 _HOST = re.compile(r"([\w.-]+|\[[0-9a-fA-F:.]+\])(?::([0-9]{1,5}))?", re.ASCII)
@@ -35,12 +37,7 @@ def parse_zk(url: str, login: SecretStr | None = None, login_file: Path | None =
     if login and login_file:
         raise ValueError("the ZooKeeper login is given twice: directly, and in a file")
     if login_file:
-        try:
-            login = SecretStr(login_file.expanduser().read_text(encoding="utf-8-sig").strip())
-        except OSError as error:
-            raise ValueError(f"cannot read {login_file}: {error.strerror}") from None
-        except UnicodeError:
-            raise ValueError(f"{login_file} is not text in UTF-8") from None
+        login = SecretStr(read_secret(login_file))
     if login is not None and not re.fullmatch(r"[^:\s]+:[^\r\n]+", login.get_secret_value()):
         raise ValueError("a ZooKeeper login is one line, user:password")
     return ZkAddress(",".join(names), path, login)

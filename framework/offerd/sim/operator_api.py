@@ -130,7 +130,10 @@ class OperatorApi:
             if not down:
                 del self._schedule[machine]
             for agent in self._agents[machine]:
-                (self._shut_down if down else self._start_again)(agent)
+                if down:
+                    self._shut_down(agent)
+                else:
+                    self._start_again(agent)
 
     def _shut_down(self, agent: Agent) -> None:
         agent.down = True

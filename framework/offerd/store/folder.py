@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, cast
 
+from offerd.model.credentials import read_secret
 from offerd.model.errors import ConfigError, DaemonUnreachable
 
 Mode = Literal["serve", "dev"]
@@ -117,23 +118,30 @@ class StateFolder:
 def _token_from_file() -> str:
     file = os.environ.get("OFFERD_API__TOKEN_FILE", "").strip()
     try:
-        return Path(file).expanduser().read_text(encoding="utf-8-sig", errors="replace").strip() if file else ""
-    except OSError as error:
-        raise ConfigError(f"OFFERD_API__TOKEN_FILE: cannot read {file}: {error.strerror}") from None
+        return read_secret(Path(file)) if file else ""
+    except ValueError as error:
+        raise ConfigError(f"OFFERD_API__TOKEN_FILE: {error}") from None
+
+
+def local_folders(state: Path | None) -> list[StateFolder]:
+    """Where a client looks for a daemon on this machine."""
+    if chosen := state or os.environ.get("OFFERD_STORE__STATE"):
+        return [StateFolder(Path(chosen))]
+    return [StateFolder(default_folder("serve")), StateFolder(default_folder("dev"))]
 
 
 def find_daemon(url: str | None = None, token: str | None = None, state: Path | None = None) -> tuple[str, str]:
     """URLs with commas, and a token: as given, else from OFFERD_URL and OFFERD_TOKEN, else from a state folder."""
     url = url or (None if state else os.environ.get("OFFERD_URL", "").strip())
     token = token or os.environ.get("OFFERD_TOKEN", "").strip() or _token_from_file()
-    chosen = state or os.environ.get("OFFERD_STORE__STATE")
-    folders = [Path(chosen)] if chosen else [default_folder("serve"), default_folder("dev")]
-    local = dict(filter(None, (StateFolder(folder).daemon() for folder in folders)))
+    folders = local_folders(state)
+    local = dict(filter(None, map(StateFolder.daemon, folders)))
     given = filter(None, map(str.strip, (url or "").split(",")))
     urls = [(one if "://" in one else f"http://{one}").rstrip("/") for one in given] or list(local)[:1]
     if not urls:
+        places = " or ".join(str(folder.path) for folder in folders)
         raise DaemonUnreachable(
-            f"no offerd is running on {' or '.join(map(str, folders))}; start one with `offerd serve` or"
+            f"no offerd is running on {places}; start one with `offerd serve` or"
             " `offerd dev`, or point to one with --state, or with OFFERD_URL and OFFERD_TOKEN"
         )
     return ",".join(urls), token or next((local[one] for one in urls if one in local), "")

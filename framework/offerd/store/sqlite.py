@@ -87,8 +87,7 @@ class SqliteStore:
     def _connect(self) -> None:
         if not self._path.exists():
             _create(self._path)
-        with _reading(self._path):
-            pass
+        check_database(self._path)
         self._database = sqlite3.connect(self._path)
         self._database.execute("PRAGMA synchronous = FULL")
 
@@ -97,6 +96,12 @@ class SqliteStore:
             return await asyncio.get_running_loop().run_in_executor(self._thread, function)
         except sqlite3.Error as error:
             raise StoreUnavailable(f"cannot use the store {self._path}: {error}") from None
+
+
+def check_database(path: Path) -> None:
+    """Raises `ConfigError` unless a daemon can use it."""
+    with _reading(path):
+        pass
 
 
 def read_database(path: Path) -> Records:
