@@ -119,6 +119,16 @@ class Wire:
         record = event if isinstance(event, bytes) else json.dumps(event).encode()
         self.chunks.put_nowait(b"%d\n%b" % (len(record), record))
 
+    async def read(self):
+        """All that has arrived, as from a socket. An empty chunk is the stream's end."""
+        chunks = [await self.chunks.get()]
+        while chunks[-1] and not self.chunks.empty():
+            chunks.append(self.chunks.get_nowait())
+        if not chunks[-1]:
+            self.chunks = asyncio.Queue()
+            self.chunks.put_nowait(b"")
+        return b"".join(chunks)
+
     async def open_link(self, framework_id):
         self.framework_id = Id(framework_id)
         return self
@@ -203,7 +213,7 @@ class Network:
         end = self.master_end(wire)
         wire.stream_id = self.master.subscribe(body, end)
         try:
-            yield Stream(URL("http://master:5050"), wire.chunks.get, wire.open_link)
+            yield Stream(URL("http://master:5050"), wire.read, wire.open_link, asyncio.sleep)
         finally:
             self.master.disconnected(end)
 

@@ -11,7 +11,7 @@ from itertools import chain
 from yarl import URL
 
 from offerd.mesos import calls
-from offerd.mesos.events import OFFERS_AT_ONCE, Error, Event, Offered, Subscribed, decode_events
+from offerd.mesos.events import OFFERS_AT_ONCE, Error, Event, Offered, Subscribed, Updated, decode_events
 from offerd.mesos.link import Link
 from offerd.mesos.recordio import ProtocolError, RecordReader
 from offerd.mesos.settings import MesosSettings
@@ -25,6 +25,7 @@ FIRST_BACKOFF, MAX_BACKOFF = 0.1, 15
 RECLAIM_BACKOFF, ZOOKEEPER_BACKOFF = 0.5, 2
 STABLE_SECONDS = 5
 STRAGGLER_SECONDS = 60
+TRICKLE_BYTES, REST_SECONDS = 2**15, 0.02
 LAST_WORDS_SECONDS = 0.25
 FAILED_OVER, REMOVED = "Framework failed over", "Framework has been removed"
 
@@ -67,6 +68,7 @@ class Session:
         self._deliver = deliver
         self._rng = rng
         self._subscribed_at: float | None = None
+        self._read_at = 0.0
 
     async def run(self) -> None:
         """Returns only when subscribing again would do harm, or cannot work."""
@@ -114,7 +116,7 @@ class Session:
     async def _follow(self, stream: Stream) -> None:
         loop = asyncio.get_running_loop()
         reader, link, patience = RecordReader(), None, self._settings.call_timeout
-        reason = "the subscription ended"
+        reason, event = "the subscription ended", None
         try:
             async with asyncio.timeout(patience) as silence:
                 while chunk := await stream.read():
@@ -131,7 +133,7 @@ class Session:
                             self._deliver(event)
                             if isinstance(event, Offered) and len(event.offers) == OFFERS_AT_ONCE:
                                 await asyncio.sleep(0)  # more parts may follow
-                    await asyncio.sleep(0)  # a read of buffered data does not yield
+                    await self._pace(stream, isinstance(event, Updated) and len(chunk) < TRICKLE_BYTES)
                     if not (link and link.closed.done()):
                         silence.reschedule(loop.time() + patience)
             reason = f"{stream.master} closed the stream"
@@ -141,6 +143,15 @@ class Session:
             if link:
                 link.close(reason)
         raise MasterUnavailable(link.closed.result() if link else reason)
+
+    async def _pace(self, stream: Stream, is_few_updates: bool) -> None:
+        """Waking and committing cost far more than an update, so those that come close together are read together."""
+        loop = asyncio.get_running_loop()
+        if is_few_updates and loop.time() < self._read_at + REST_SECONDS:
+            await stream.rest(REST_SECONDS)
+        else:
+            await asyncio.sleep(0)  # a read of buffered data does not yield
+        self._read_at = loop.time()
 
     @staticmethod
     def _wind_down(silence: asyncio.Timeout) -> None:

@@ -31,6 +31,8 @@ class Stream(NamedTuple):
     """The next chunk; empty at the end."""
     open_link: Callable[[str], Awaitable[Link]]
     """Takes the framework id."""
+    rest: Callable[[float], Awaitable[None]]
+    """Leave the socket unread for some seconds."""
 
 
 class Transport(Protocol):
@@ -94,6 +96,15 @@ class HttpTransport:
             with _translating_errors(url):
                 return await response.content.readany()
 
+        async def rest(seconds: float) -> None:
+            socket = response.connection.transport if response.connection else None
+            if socket is None or not socket.is_reading():  # it has closed, or aiohttp's buffer is full
+                return
+            socket.pause_reading()
+            await asyncio.sleep(seconds)
+            if not socket.is_closing():
+                socket.resume_reading()
+
         async def open_link(framework_id: str) -> Link:
             stream_id = response.headers.get("Mesos-Stream-Id", "")
             headers = {"Host": url.raw_authority, "Mesos-Stream-Id": stream_id, **self._headers}
@@ -107,7 +118,7 @@ class HttpTransport:
             return link
 
         try:
-            yield Stream(self._leader, read, open_link)
+            yield Stream(self._leader, read, open_link, rest)
         finally:
             response.close()
 

@@ -23,7 +23,6 @@ T = TypeVar("T")
 
 MAILBOX_LIMIT = 100_000
 TURN_SECONDS = 0.01
-GATHER_SECONDS, GATHER_AT_MOST = 0.02, 32
 # These rest on a write, and must not go out without it. Mesos resends updates, and we repeat a KILL.
 NEED_THE_STORE = frozenset({"ACCEPT", "KILL", "ACKNOWLEDGE", "ACKNOWLEDGE_OPERATION_STATUS"})
 
@@ -49,7 +48,6 @@ class PoolActor:
         self._link: Link | None = None
         self._alarm: asyncio.Handle = self._loop.call_soon(self._ring)
         self._alarm_at = math.inf
-        self._gathering: asyncio.Handle | None = None
         self._unsent = 0
         self._dropped_updates = False
 
@@ -122,24 +120,11 @@ class PoolActor:
                 self._dropped_updates = True
                 self.pool.context.counts["task_updates_dropped"] += 1
             else:
-                self._gather(event)
+                self.post(self.pool.apply, event)
         elif isinstance(event, Connected | Disconnected):
             self.post(self._switch, event)
         else:
             self.post(self.pool.apply, event)
-
-    def _gather(self, update: events.Updated) -> None:
-        """A commit costs far more than an update, so those that follow one closely wait a moment and share theirs."""
-        self._mailbox.append((self.pool.apply, (update,), None, False))
-        if self._gathering is None:
-            self._gathering = self._loop.call_later(GATHER_SECONDS, self._end_gathering)
-            self._wake()
-        elif len(self._mailbox) >= GATHER_AT_MOST:
-            self._wake()
-
-    def _end_gathering(self) -> None:
-        self._gathering = self._loop.call_later(GATHER_SECONDS, self._end_gathering) if self._mailbox else None
-        self._wake()
 
     def _switch(self, event: Connected | Disconnected) -> None:
         self._carry_out()  # calls belong to the subscription that they were made under
