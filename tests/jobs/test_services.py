@@ -62,6 +62,18 @@ async def test_an_update_that_could_never_start_stops_no_instance(fields, words)
         assert await world.endings("web") == [None]
 
 
+@virtual
+async def test_an_update_with_every_host_cordoned_stops_nothing_and_can_be_sent_again():
+    async with JobWorld(agents=1) as world:
+        await deploy(world, "v1", instances=1, settle=10)
+        await world.hosts.disable_agent("agent-0")
+        assert "no host in service" in (await deploy(world, "v2", instances=1, settle=620)).warning
+        assert await world.endings("web") == [None]
+        await world.hosts.enable_agent("agent-0")
+        assert (await deploy(world, "v2", instances=1, settle=20)).update_failure is None
+        assert await world.endings("web") == ["update", None]
+
+
 @pytest.mark.parametrize(("fields", "words"), [({"command": "sleep 1"}, "ended"), ({"cpus": 4}, "within 600 s")])
 @virtual
 async def test_a_failed_update_is_rolled_back(fields, words):

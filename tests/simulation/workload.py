@@ -37,7 +37,9 @@ class Users:
 
     async def _submit(self, name, **spec):
         spec = ({"quota": self._rng.choice(QUOTAS)} if self._has_quotas else {}) | spec
-        await self._run.request("submit", name, **spec)
+        # While every known host is out of service an update is turned back, and its user sends it again.
+        while "no host in service" in ((await self._run.request("submit", name, **spec)).update_failure or ""):
+            await asyncio.sleep(2)
         self._story.require(name in self._run.witness.records.get("jobs", ()), "a job was accepted unstored", name)
         return spec
 
