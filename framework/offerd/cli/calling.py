@@ -40,9 +40,7 @@ def call(
         method, path = "POST", RPC_PREFIX + name.strip()
     data = sys.stdin.buffer.read() if body == "-" else body.encode(errors="surrogateescape")
     try:
-        for line in client.lines(
-            method, quote(path, "/?&=%+", errors="replace"), data.removeprefix(b"\xef\xbb\xbf"), owner
-        ):
+        for line in client.lines(method, quote(path, "/?&=%+", errors="replace"), data, owner):
             print(json.dumps(json.loads(line)) if line.startswith("{") else plain(line))
     except OfferdError as error:
         if "reply" in error.details:

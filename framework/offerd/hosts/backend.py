@@ -13,6 +13,7 @@ from offerd.hosts.operation import Operation, Service
 from offerd.mesos.operator import Operator
 from offerd.model.errors import HostNotFound, MasterUnavailable, OfferdError
 from offerd.model.filters import Ranker
+from offerd.model.patience import wait_up_to
 from offerd.model.resources import Listing
 from offerd.pool.actor import PoolActor
 from offerd.pool.pool import Pool
@@ -50,9 +51,7 @@ class Backend:
         while True:
             await self.actor.subscribed.wait()
             await self.read_agents()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self.actor.pool.context.mesos.agent_list_interval):
-                    await self.actor.unsubscribed.wait()
+            await wait_up_to(self.actor.pool.context.mesos.agent_list_interval, self.actor.unsubscribed)
 
     async def read_agents(self) -> None:
         """Without the operator API the pool still works, from offers alone."""
@@ -119,11 +118,9 @@ class HostService(Service[Backend]):
     async def perform(self, operation: Operation, request: BaseModel) -> Any:
         """Just after the first subscription, wait for the agent list rather than deny that a host exists."""
         if self.remote:
-            return await self.remote.call(operation, request, self.owner)
+            return await super().perform(operation, request)
         if not self.backend.listed.is_set() and self._actor.subscribed.is_set():
-            with suppress(TimeoutError):
-                async with asyncio.timeout(FIRST_LIST_SECONDS):
-                    await self.backend.listed.wait()
+            await wait_up_to(FIRST_LIST_SECONDS, self.backend.listed)
             self.backend.listed.set()
         try:
             reply = await super().perform(operation, request)

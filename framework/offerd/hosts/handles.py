@@ -8,7 +8,7 @@ from typing import Any, Literal
 from offerd.hosts.launching import Launching
 from offerd.model.errors import InvalidRequest, Unavailable
 from offerd.model.filters import ResourceConstraint
-from offerd.model.launches import ContainerInfo, HealthCheckConfig, LaunchableTask
+from offerd.model.launches import ContainerInfo, HealthCheckConfig, LaunchableTask, command_fields
 from offerd.model.replies import HostOffer
 from offerd.model.resources import Bundle
 from offerd.model.tasks import TaskRecord, TaskState
@@ -113,16 +113,12 @@ class Lease:
 
         With a `key` that this owner has used, nothing starts and that task is returned.
         """
-        if command is None or isinstance(command, str):
-            run: dict[str, Any] = {"value": command}
-        else:
-            run = {"value": next(iter(command), None), "arguments": command, "shell": False}
         given = {"cpu_limit": cpus, "mem_limit_mb": mem, "disk_limit_mb": disk, "gpu_limit": gpus}
         resource = self._wanted.minimum.model_dump(by_alias=False)
         config = {
             "name": name,
             "resource": resource | {kind: amount for kind, amount in given.items() if amount is not None},
-            "command": run | {"environment": env or {}, "uris": uris, "user": user},
+            "command": command_fields(command) | {"environment": env or {}, "uris": uris, "user": user},
             "container": ContainerInfo.of_image(image) if image else None,
             "ports": [{"name": port} for port in (self._port_names if ports is None else port_names(ports))],
             "labels": labels or (),

@@ -13,6 +13,7 @@ from offerd.jobs.table import JobTable
 from offerd.jobs.victims import Debts
 from offerd.jobs.views import Preemption, PreemptionReason
 from offerd.model.errors import Conflict, LimitExceeded, TaskNotFound
+from offerd.model.patience import wait_up_to
 from offerd.model.tasks import ACTIVE, DRAIN, TaskRecord
 from offerd.model.units import Amounts, add_amounts
 
@@ -104,9 +105,7 @@ class Preemptor:
             elif (left := until - self._table.clock()) <= 0:
                 return None
             else:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(min(max(left, 0.001), 1)):  # one may become due for redelivery
-                        await self._arrival.wait()
+                await wait_up_to(min(max(left, 0.001), 1), self._arrival)  # one may become due for redelivery
 
     def _enqueue(self, task: TaskRecord, reason: PreemptionReason) -> None:
         if task.done:

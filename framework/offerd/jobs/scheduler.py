@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import Any
 
 import msgspec
@@ -27,6 +27,7 @@ from offerd.jobs.settings import QuotaSpec
 from offerd.jobs.table import JOBS, JobTable
 from offerd.jobs.views import Preemption
 from offerd.model.errors import ConfigError, InvalidRequest, OfferdError, WatchOverflow
+from offerd.model.patience import wait_up_to
 from offerd.model.replies import HostState, HostStateEvent
 from offerd.model.tasks import TaskRecord
 from offerd.model.units import to_amounts
@@ -92,9 +93,7 @@ class Scheduler:
         """As `caught_up`, but without asking for a round or a tick, each of which goes through the whole queue."""
         self._idle.clear()
         self._wake.set()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(TICK_SECONDS):
-                await self._idle.wait()
+        await wait_up_to(TICK_SECONDS, self._idle)
 
     def switch(self, **switches: bool) -> None:
         self._apply(replace(self._switches, **switches))
@@ -138,9 +137,7 @@ class Scheduler:
             return
         self._idle.set()
         wake_at = min(table.timers.earliest, self._next_tick)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(min(max(wake_at - table.clock(), 0.001), 3600)):
-                await self._wake.wait()
+        await wait_up_to(min(max(wake_at - table.clock(), 0.001), 3600), self._wake)
 
     async def _turn(self) -> None:
         table = self.table

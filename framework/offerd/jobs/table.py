@@ -198,8 +198,7 @@ class JobTable:
         job.grow_to(job.unit_count)
         self.touch(job.units)
         self.dirty_jobs[job] = None
-        if job.spec.is_service:
-            self.unsettled[job] = None
+        self.unsettle(job)
 
     def store(self, job: Job, record: JobRecord) -> None:
         job.record = record

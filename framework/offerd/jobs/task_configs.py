@@ -12,7 +12,7 @@ from offerd.jobs.packing import Bin, Seat
 from offerd.jobs.shapes import JOB_LABEL
 from offerd.jobs.spec import JobSpec
 from offerd.model.errors import InvalidRequest
-from offerd.model.launches import ContainerInfo, LaunchableTask, TaskConfig, Volume
+from offerd.model.launches import ContainerInfo, LaunchableTask, TaskConfig, Volume, command_fields
 from offerd.model.requests import OfferOperation
 
 MAX_SECRET_BYTES = 2**16
@@ -60,9 +60,7 @@ def read_secrets(spec: JobSpec, folder: Path | None) -> dict[str, str]:
 
 
 def task_config(spec: JobSpec, labels: Mapping[str, str], gpus: int = 0) -> TaskConfig:
-    command: dict[str, Any] = {"value": spec.command}
-    if isinstance(spec.command, tuple):
-        command = {"value": next(iter(spec.command), None), "arguments": spec.command, "shell": False}
+    command = command_fields(spec.command)
     labels = spec.labels | {JOB_LABEL: spec.name, **labels}
     if spec.is_service:
         labels |= {VERSION_LABEL: spec.version} | ({CHECKED_LABEL: "true"} if spec.health_check else {})

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import msgspec
 from kazoo.exceptions import KazooException  # type: ignore[import-untyped]
@@ -12,6 +12,7 @@ from yarl import URL
 from offerd.mesos.zk_address import ZkAddress
 from offerd.mesos.zookeeper import RETRY_SECONDS, NoReply, ZooKeeper
 from offerd.model.errors import MasterUnavailable
+from offerd.model.patience import wait_up_to
 
 SESSION_SECONDS = 10
 FIRST_READ_SECONDS = 3
@@ -47,9 +48,7 @@ class Detector:
     @asynccontextmanager
     async def leader(self) -> AsyncIterator[URL]:
         """The block is cut short if another master takes over, since a frozen one never closes its connections."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(FIRST_READ_SECONDS):
-                await self._found.wait()
+        await wait_up_to(FIRST_READ_SECONDS, self._found)
         if self._leader is None:
             raise MasterUnavailable(self._problem)
         try:

@@ -11,6 +11,7 @@ from kazoo import exceptions  # type: ignore[import-untyped]
 from kazoo.client import KazooClient  # type: ignore[import-untyped]
 
 from offerd.mesos.zk_address import ZkAddress
+from offerd.model.patience import wait_up_to
 
 CLOSE_SECONDS = 1
 RETRY_SECONDS = 0.1
@@ -69,9 +70,7 @@ class ZooKeeper:
         finally:
             # Not in the loop's executor: a server that hangs would hold up the exit.
             threading.Thread(target=close, name="offerd-zookeeper-close", daemon=True).start()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(CLOSE_SECONDS):
-                    await closed.wait()
+            await wait_up_to(CLOSE_SECONDS, closed)
 
     def path(self, name: str) -> str:
         return f"{self.address.path}/{name}".rstrip("/")
@@ -113,9 +112,7 @@ class ZooKeeper:
             raise NoReply(f"ZooKeeper at {self.address.hosts} does not answer") from None
 
     async def next_change(self, seconds: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self.changed.wait()
+        await wait_up_to(seconds, self.changed)
         self.changed.clear()
 
     def explain(self, error: Exception) -> str:

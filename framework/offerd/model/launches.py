@@ -1,7 +1,7 @@
 """How a caller describes a task to launch."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -38,6 +38,13 @@ def mount_name(path: str) -> str:
     if "/" in name or name in ("", ".", ".."):
         raise ValueError("Mesos mounts a volume only directly in the sandbox; give a name with no slash, like `data`")
     return name
+
+
+def command_fields(command: str | Sequence[str] | None) -> dict[str, Any]:
+    """Text is a line for the shell; a list is a program and its arguments."""
+    if command is None or isinstance(command, str):
+        return {"value": command}
+    return {"value": next(iter(command), None), "arguments": command, "shell": False}
 
 
 def _sendable(message: dict[str, Any]) -> dict[str, Any]:

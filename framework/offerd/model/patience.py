@@ -1,0 +1,10 @@
+"""Waiting for an event that may not come."""
+
+import asyncio
+from contextlib import suppress
+
+
+async def wait_up_to(seconds: float, event: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
